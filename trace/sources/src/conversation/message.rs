@@ -345,17 +345,15 @@ impl Gathered {
         ["tool_calls", "function_call"].iter().filter_map(|key| message.get(key)).for_each(|calls| self.calls(calls));
     }
 
-    /// Adds a call or a list of them, which a table may keep as a string.
+    /// Adds a call or a list of them. A table may keep the list, or each call, as a string.
     fn calls(&mut self, calls: Raw<'_>) {
         let text = json::string(calls).unwrap_or(calls.get().into());
         let Some(calls) = Raw::parse(text.as_bytes()) else { return };
-        let calls = Object::of(calls).into_iter().chain(json::objects(calls).map(|(_, call)| call));
-        self.blocks.extend(
-            calls
-                .map(|call| Call::of(&call))
-                .filter(|call| !call.name.is_empty() || !call.id.is_empty())
-                .map(Block::Call),
-        );
+        let listed = if calls.get().starts_with('[') { json::array(calls) } else { vec![calls] };
+        let read =
+            |call: Raw<'_>| Some(Call::of(&Object::parse(json::string(call).unwrap_or(call.get().into()).as_bytes())?));
+        let calls = listed.into_iter().filter_map(read).filter(|call| !call.name.is_empty() || !call.id.is_empty());
+        self.blocks.extend(calls.map(Block::Call));
     }
 
     fn value(&mut self, value: Raw<'_>) {

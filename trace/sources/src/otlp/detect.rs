@@ -38,7 +38,7 @@ impl Detect for Head {
         for Trace { id, mut records, .. } in index.sessions() {
             records.sort_by_key(|record| (record.file, record.piece.offset));
             records.iter().for_each(|record| is_used[record.file] = true);
-            let Some(first) = records.first().map(|record| record.file) else { continue };
+            let Some(first) = records.iter().find(|record| !record.is_log).map(|record| record.file) else { continue };
             let is_whole = counts[first] == Some(records.len()) && records.iter().all(|record| record.file == first);
             let file = &candidates[first].file;
             let len = records.iter().map(|record| record.piece.len).sum();

@@ -61,6 +61,7 @@ fn in_yaml(text: &str) -> Vec<Listed> {
         });
         let Some((_, number)) = lines.next() else { return listed };
         rest = &rest[offset..];
+        rest = ["\nmetadata:", "\nversion:"].iter().fold(rest, |list, key| list.split(key).next().unwrap_or(list));
         lines_before = number - 1;
     }
 }
