@@ -342,6 +342,57 @@ fn a_request_that_two_tracers_saw_counts_once_and_an_edited_history_is_followed(
 }
 
 #[test]
+fn requests_that_are_each_a_trace_join_the_conversation_that_they_go_on_from() {
+    let text = text_of("otlp/openllmetry.jsonl");
+    let alone = |(number, line): (usize, &str)| {
+        let mut document: Value = serde_json::from_str(line).unwrap();
+        let span = &mut document["resourceSpans"][0]["scopeSpans"][0]["spans"][0];
+        span["traceId"] = format!("{number}").into();
+        span["parentSpanId"] = "".into();
+        format!("{document}\n")
+    };
+    // Two runs with the same messages stay two.
+    let requests = || text.lines().take(2);
+    let folder = Folder::of(&[]);
+    let traces =
+        sessions(&folder.write("a.jsonl", requests().chain(requests()).enumerate().map(alone).collect::<String>()));
+    let told = |trace: &Trace| (trace.session().inferences.len(), calls(trace).len(), outcomes(trace));
+    assert_eq!(Vec::from_iter(traces.iter().map(told)), [(2, 2, vec!["completed"]), (2, 2, vec!["completed"])]);
+}
+
+#[test]
+fn calls_are_paired_with_their_results_however_a_tracer_spells_them() {
+    let call = |id: &str| json!({"type": "tool_call", "id": id, "name": "look", "arguments": {}});
+    let result = |id: &str| json!({"type": "tool_call_response", "id": id, "response": "[]"});
+    let used = |id: &str| json!({"toolUse": {"toolUseId": id, "name": "look", "input": {}}});
+    let returned = |id: &str| json!({"toolResult": {"toolUseId": id, "content": [{"text": "[]"}]}});
+    let results = json!({"role": "tool", "parts": [result("a"), result("b")]});
+    let cases = [
+        // OpenInference lists each twice, OpenLLMetry gives each its item's id, and Strands has Bedrock's blocks in strings.
+        (
+            json!({"role": "assistant", "contents": [call("a"), call("b")], "tool_calls": [call("a"), call("b")]}),
+            results.clone(),
+        ),
+        (json!({"role": "assistant", "parts": [call("fc_1"), call("fc_2")]}), results),
+        (
+            json!({"role": "assistant", "content": json!([used("a"), used("b")]).to_string()}),
+            json!({"role": "tool", "content": json!([returned("a"), returned("b")]).to_string()}),
+        ),
+    ];
+    for (reply, results) in cases {
+        let prompt = json!({"role": "user", "content": "Go."});
+        let chat = |input: Value, output: &Value| json!({"gen_ai.operation.name": "chat", "gen_ai.input.messages": input, "gen_ai.output.messages": [output]});
+        let first = ("a", "", 1, chat(json!([prompt]), &reply));
+        let second =
+            ("b", "", 3, chat(json!([prompt, reply, results]), &json!({"role": "assistant", "content": "Done."})));
+        let (trace, _folder) = session_in(spans(&[first, second.clone()]));
+        assert_eq!(calls(&trace), ["look succeeded"; 2], "{reply}");
+        let (carried, _folder) = session_in(spans(&[second]));
+        assert!([trace, carried].iter().all(|it| rollbook_trace::check(it).findings.is_empty()), "{reply}");
+    }
+}
+
+#[test]
 fn a_request_that_lacks_a_result_breaks_the_rule_though_the_tool_ran() {
     let prompt = json!({"role": "user", "content": "Go."});
     let call = json!({"role": "assistant", "content": [{"type": "tool-call", "toolCallId": "c", "toolName": "look", "input": {}}]});

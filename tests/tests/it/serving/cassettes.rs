@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rollbook_trace::Trace;
+use rollbook_trace::{Call, Trace};
 use serde_json::json;
 
 use super::rig::Running;
@@ -28,7 +28,15 @@ fn a_cassette_and_its_export_are_served_on_every_wire() {
         let trace = Trace::open(&cassette).unwrap();
         let requests = trace.session().inferences.values();
         let bodies = Vec::from_iter(requests.map(|request| trace.request_body(request.id).unwrap().unwrap()));
-        for session in [&cassette, "moved.rollbook.yaml"] {
+        // A recording numbers its calls, and a client sends back the ids that it is given.
+        let renumbered = |body: &Vec<u8>| {
+            let calls = trace.session().calls.values().zip(1..);
+            let rename =
+                |text: String, (call, number): (&Call, u32)| text.replace(&call.call_id, &format!("call_{number}"));
+            calls.fold(String::from_utf8_lossy(body).into_owned(), rename).into_bytes()
+        };
+        let moved = Vec::from_iter(bodies.iter().map(renumbered));
+        for (session, bodies) in [(cassette.as_str(), &bodies), ("moved.rollbook.yaml", &moved)] {
             let server = Running::start(&place, &["serve", session, "--report", "report.json"]);
             let answers = Vec::from_iter(bodies.iter().map(|body| server.send("POST", route, &[], body)));
             assert_eq!(

@@ -22,6 +22,9 @@ const ITEM_TYPES: [&str; 5] =
 const BLOCK_TYPES: [&str; 7] =
     ["text", "input_text", "output_text", "tool_use", "tool_result", "thinking", "image_url"];
 
+/// How the id of a Responses item that is a call starts. That is not the id by which a result names the call.
+const ITEM_ID_START: &str = "fc_";
+
 pub(crate) enum Message {
     System(Content),
     User(Content),
@@ -158,6 +161,20 @@ impl Message {
                 (_, message) => all.push(message),
             }
         }
+        // The results of calls that have only an item's id follow them in order.
+        let mut unpaired = std::collections::VecDeque::new();
+        for message in &mut all {
+            match message {
+                Self::Reply(blocks, _) => {
+                    let calls = blocks.iter().filter_map(Block::call);
+                    unpaired = calls.filter(|call| call.has_item_id()).map(|call| call.id.clone()).collect();
+                }
+                Self::Result(output) if !output.id.starts_with(ITEM_ID_START) => {
+                    unpaired.pop_front().into_iter().for_each(|id| output.id = id);
+                }
+                _ => {}
+            }
+        }
         all
     }
 
@@ -189,7 +206,7 @@ pub(super) fn fingerprint_of_reply(blocks: &[Block]) -> u64 {
     hash((2, names.is_empty().then(|| Block::text_of(blocks).split_whitespace().collect::<String>()), names))
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub(super) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -201,8 +218,21 @@ pub(super) fn decoded(string: &str) -> Cow<'_, str> {
 
 /// Whether a message in the tool's role is a list of results, and not one result's content.
 fn holds_results(message: &Object<'_>) -> bool {
-    let first_block = first(message, &CONTENT).and_then(|content| json::objects(content).next());
-    first_block.is_some_and(|(_, block)| result_in(&block).is_some())
+    let Some(content) = first(message, &CONTENT) else { return false };
+    let spelt = spelt_blocks(content);
+    let list = spelt.as_ref().and_then(|list| Raw::parse(list.as_bytes())).unwrap_or(content);
+    json::objects(list).next().is_some_and(|(_, block)| result_in(&block).is_some())
+}
+
+/// The list of blocks that `value` spells, if it is such a string. A table or a span's attribute may keep one so.
+fn spelt_blocks(value: Raw<'_>) -> Option<Cow<'_, str>> {
+    let spelt = value.get().starts_with("\"[{").then(|| json::string(value))??;
+    let is_block = |(_, block): (&str, Object<'_>)| match block.str("type") {
+        Some(kind) => BLOCK_TYPES.contains(&kind.as_ref()),
+        None => block.members().count() == 1 && first(&block, &["text", "toolUse", "toolResult"]).is_some(),
+    };
+    let is_list = json::objects(Raw::parse(spelt.as_bytes())?).next().is_some_and(is_block);
+    is_list.then_some(spelt)
 }
 
 /// The result that `block` is, if it is one.
@@ -237,6 +267,10 @@ impl Output {
 }
 
 impl Call {
+    /// Whether a tracer has given it the id of its item in place of its own.
+    pub(super) fn has_item_id(&self) -> bool {
+        self.id.starts_with(ITEM_ID_START)
+    }
     /// Reads a call, whose name and arguments may be in a member `function`.
     pub(crate) fn of(call: &Object<'_>) -> Self {
         let inner = first(call, &["function", "custom"]).and_then(Object::of);
@@ -342,7 +376,12 @@ impl Gathered {
             return content.into_iter().for_each(|calls| self.calls(calls));
         }
         content.into_iter().for_each(|content| self.value(content));
+        let in_content = std::mem::take(&mut self.blocks);
         ["tool_calls", "function_call"].iter().filter_map(|key| message.get(key)).for_each(|calls| self.calls(calls));
+        // LangChain and OpenInference list a call there too if it is among the blocks.
+        let is_listed = |call: &Call| self.blocks.iter().filter_map(Block::call).any(|listed| listed.id == call.id);
+        let others: Vec<_> = in_content.into_iter().filter(|block| !block.call().is_some_and(is_listed)).collect();
+        self.blocks.splice(..0, others);
     }
 
     /// Adds a call or a list of them. A table may keep the list, or each call, as a string.
@@ -360,13 +399,7 @@ impl Gathered {
         if value.get().starts_with('[') {
             return self.list(value);
         }
-        // A table or a span's attribute may keep a list of blocks as a string.
-        let spelt = value.get().starts_with("\"[{").then(|| json::string(value)).flatten().unwrap_or_default();
-        let is_block = |(_, block): (&str, Object<'_>)| match block.str("type") {
-            Some(kind) => BLOCK_TYPES.contains(&kind.as_ref()),
-            None => block.members().count() == 1 && first(&block, &["text", "toolUse", "toolResult"]).is_some(),
-        };
-        match Raw::parse(spelt.as_bytes()).filter(|list| json::objects(*list).next().is_some_and(is_block)) {
+        match spelt_blocks(value).as_ref().and_then(|list| Raw::parse(list.as_bytes())) {
             Some(list) => self.list(list),
             None => self.text(as_string(value)),
         }

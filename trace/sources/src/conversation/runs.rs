@@ -7,7 +7,7 @@ use rollbook_core::Payload;
 use rollbook_core::event::{Failure, InferenceStatus, Response, SidePurpose};
 use rollbook_core::json::{self, quote};
 
-use super::message::{Block, Call, Message, Output, decoded};
+use super::message::{Block, Call, Message, Output, decoded, fingerprint_of_reply, hash};
 use crate::derived::At;
 use crate::transcript::Permission;
 
@@ -69,6 +69,26 @@ impl Request {
 
     pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
         self.output.iter().filter_map(Block::call)
+    }
+
+    /// The hashes of its conversation up to the last reply in its input, if there is one, and up to its own answer. The
+    /// second of one request is the first of the request that goes on from it.
+    pub(crate) fn links(&self) -> (Option<u64>, Option<u64>) {
+        let with_reply = |before: u64, blocks: &[Block]| {
+            let ids: Vec<_> = blocks.iter().filter_map(Block::call).map(|call| &call.id).collect();
+            hash((before, fingerprint_of_reply(blocks), ids))
+        };
+        let mut so_far = 0;
+        let mut at_last_reply = None;
+        for message in &self.input {
+            so_far = match &**message {
+                Message::Reply(blocks, _) => *at_last_reply.insert(with_reply(so_far, blocks)),
+                Message::System(_) => so_far,
+                other => hash((so_far, other.fingerprint())),
+            };
+        }
+        let is_answered = self.response.status == InferenceStatus::Completed;
+        (at_last_reply, if is_answered { Some(with_reply(so_far, &self.output)) } else { at_last_reply })
     }
 
     /// The index in `output` of the first call that has no run yet and that `fits`.

@@ -26,7 +26,7 @@ pub(crate) struct Steps {
 pub(super) struct OpenCall {
     pub(super) call: ToolCall,
     pub(super) run: Option<usize>,
-    /// Whether its id is Rollbook's, so that a result with any id may be its own.
+    /// Whether the provider's id for it is not known, so that a result with any id may be its own.
     is_unnamed: bool,
     /// Whether the model wrote it in its text, so that its result is a message.
     is_in_text: bool,
@@ -116,6 +116,7 @@ impl Steps {
         let mut invocation =
             Invocation { request: CallRequest { inferred: call.is_inferred, ..request }, writes: None };
         inspect_call(&mut invocation, Raw::parse(input.as_bytes()));
+        let is_unnamed = is_unnamed || call.has_item_id();
         self.open.push(OpenCall { call: ToolCall::new(id, &call.name, input), run: call.run, is_unnamed, is_in_text });
         invocation.into()
     }

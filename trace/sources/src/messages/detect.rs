@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::json::{self, Object};
 
-use super::row::Lists;
+use super::row::{Lists, SEARCHED_RECORDS, is_conversation};
 use super::{NAME, parquet};
 use crate::conversation::{is_message, speaker};
 use crate::copies::SkippedCopies;
@@ -19,9 +19,9 @@ use crate::unsupported::starts_as_json;
 
 /// A message has one of these, also where it is inside a string.
 const SIGNS: [&str; 4] = ["\"role\"", "\"role\\\"", "\"from\"", "\"from\\\""];
-/// How much of a file is searched for a sign, and how many of its records for a conversation.
+/// How much of a file is searched for a sign.
 const SEARCHED_BYTES: u64 = 1 << 20;
-pub(super) const SEARCHED_RECORDS: usize = 100;
+
 /// The members in which one document may list its rows.
 const ROW_LISTS: [&str; 9] =
     ["simulations", "rows", "data", "results", "trajectories", "runs", "samples", "episodes", "examples"];
@@ -131,13 +131,6 @@ fn first_records(splitter: &mut Splitter<'_>) -> Option<Records> {
         }
     }
     None
-}
-
-/// Whether `row` has messages, and either an answer among them or the score of a run.
-pub(super) fn is_conversation(row: &str) -> bool {
-    let columns = Object::parse(row.as_bytes());
-    let is_run = || columns.as_ref().map(Task::of_row).is_some_and(|task| task.key.is_some() && task.score.is_some());
-    Lists::of(row, columns.as_ref()).is_ok_and(|lists| lists.are_replies().any(|is_reply| is_reply) || is_run())
 }
 
 /// Whether `document` is the body of one request to a model, whose answer is not there.

@@ -11,8 +11,7 @@ use parquet::record::reader::{ReaderIter, TreeBuilder};
 use rollbook_core::data::{Data, DataReader};
 use rollbook_core::error::{Error, IoContext, Result};
 
-use super::detect::{SEARCHED_RECORDS, is_conversation};
-use super::row::{COLUMNS, HALVES};
+use super::row::{COLUMNS, HALVES, SEARCHED_RECORDS, is_conversation};
 use crate::dataset::{Faults, Text};
 use crate::file::SourceFile;
 use crate::form;

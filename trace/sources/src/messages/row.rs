@@ -6,6 +6,10 @@ use rollbook_core::json::{self, Object, Raw};
 
 use crate::conversation::{is_message, speaker};
 use crate::dataset::checked;
+use crate::task::Task;
+
+/// How many of a file's records are searched for a conversation.
+pub(super) const SEARCHED_RECORDS: usize = 100;
 
 /// What public datasets call the column. Of several, the first that holds messages counts.
 pub(super) const COLUMNS: [&str; 14] = [
@@ -94,4 +98,11 @@ fn has_messages(list: &str) -> bool {
     let mut marks = std::iter::once(b'[').chain([b','; TRIED]);
     let mut elements = std::iter::from_fn(|| cursor.take(marks.next()?).and_then(|()| cursor.value()));
     elements.any(|element| Object::parse(unquoted(element).as_bytes()).is_some_and(|it| is_message(&it)))
+}
+
+/// Whether `row` has messages, and either an answer among them or the score of a run.
+pub(super) fn is_conversation(row: &str) -> bool {
+    let columns = Object::parse(row.as_bytes());
+    let is_run = || columns.as_ref().map(Task::of_row).is_some_and(|task| task.key.is_some() && task.score.is_some());
+    Lists::of(row, columns.as_ref()).is_ok_and(|lists| lists.are_replies().any(|is_reply| is_reply) || is_run())
 }

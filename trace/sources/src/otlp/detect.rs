@@ -1,17 +1,19 @@
 //! Recognising traces of models, and sorting their spans into sessions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::json::{self, Object};
 
+use super::model::ModelSpans;
 use super::span::{Span, ids};
 use super::walk::{self, Record};
 use super::{NAME, model};
 use crate::copies::SkippedCopies;
 use crate::dataset::{self, Faults, Piece, Text, checked, plain_name};
+use crate::derived::At;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 
@@ -76,6 +78,8 @@ struct Trace {
     /// The conversation that its earliest span to name one names, with the start of that span and with its file. Ids
     /// such as `1` are used again, so a conversation does not reach into another file.
     conversation: Option<(u64, usize, String)>,
+    /// If its root is a request: the [links](crate::conversation::Request::links) of that, each with its file.
+    links: [Option<(usize, u64)>; 2],
 }
 
 #[derive(Default)]
@@ -119,7 +123,12 @@ impl Index {
         let trace = &mut self.traces[at];
         trace.records.push(Located { file, text: text.clone(), piece: record.piece, is_log: record.is_log, origin });
         if let Some(span) = span {
-            trace.has_request |= model::is_request(&span);
+            let is_request = model::is_request(&span);
+            trace.has_request |= is_request;
+            if is_request && span.parent.is_none() {
+                let (before, after) = ModelSpans(vec![&span]).request(At::default(), At::default()).0.links();
+                trace.links = [before, after].map(|link| Some((file, link?)));
+            }
             trace.start_ns = trace.start_ns.into_iter().chain([span.start_ns]).min();
             let named = span.conversation().map(|id| (span.start_ns, file, id));
             trace.conversation = trace.conversation.take().into_iter().chain(named).min();
@@ -128,16 +137,22 @@ impl Index {
     }
 
     /// The traces that have a request, in the order of their starts. The first of a conversation takes in the others.
+    ///
+    /// Where only a client is traced, each request is a trace, and only its messages show what it goes on from.
     fn sessions(mut self) -> Vec<Trace> {
         self.traces.sort_by(|a, b| (a.start_ns, &a.id).cmp(&(b.start_ns, &b.id)));
         let mut sessions = Vec::<Trace>::new();
         let mut conversations = HashMap::new();
+        let mut ends = HashMap::<_, VecDeque<usize>>::new();
         for mut trace in self.traces {
             let named = trace
                 .conversation
                 .take()
                 .map(|(_, file, id)| *conversations.entry((file, id)).or_insert(sessions.len()));
-            match named.and_then(|at| sessions.get_mut(at)) {
+            let [before, after] = trace.links;
+            let at = named.or_else(|| ends.get_mut(&before?)?.pop_front()).unwrap_or(sessions.len());
+            after.into_iter().for_each(|link| ends.entry(link).or_default().push_back(at));
+            match sessions.get_mut(at) {
                 Some(first) => {
                     first.has_request |= trace.has_request;
                     first.records.append(&mut trace.records);

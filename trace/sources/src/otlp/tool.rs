@@ -32,14 +32,23 @@ pub(super) fn is_run(span: &Span<'_>) -> bool {
     }
 }
 
+/// Strands writes a run's arguments and result as events.
+fn in_event(span: &Span<'_>, event: &str, key: &str) -> Option<String> {
+    span.events.iter().find(|it| it.name == event)?.attributes.text(&[key])
+}
+
 pub(super) fn arguments(span: &Span<'_>) -> Option<String> {
-    span.attributes.text(&ARGUMENTS)
+    span.attributes.text(&ARGUMENTS).or_else(|| in_event(span, "gen_ai.tool.message", "content"))
 }
 
 pub(super) fn output(span: &Span<'_>) -> Output {
     let attributes = &span.attributes;
     let error = span.error();
-    let result = attributes.text(&RESULT).or(error.clone()).unwrap_or_default();
+    let result = attributes
+        .text(&RESULT)
+        .or_else(|| in_event(span, "gen_ai.choice", "message"))
+        .or(error.clone())
+        .unwrap_or_default();
     // LangChain's tools return a whole message, which has the call's id.
     let returned = Object::parse(result.as_bytes()).unwrap_or_default();
     let message = returned.get("data").and_then(Object::of).unwrap_or(returned);
