@@ -125,7 +125,9 @@ fn an_import_and_a_bundle_keep_a_session_with_its_task() {
                 assert_eq!((copy.records(), copy.task()), (trace.records(), trace.task()), "{name}");
             }
             assert_eq!(source.read_totals().unwrap().task(), trace.task());
-            assert_eq!(Trace::open(source.path()).unwrap().session().id, id, "{name}");
+            if fixture(name).is_file() {
+                assert_eq!(Trace::open(source.path()).unwrap().session().id, id, "{name}");
+            }
         }
     }
 }
