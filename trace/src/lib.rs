@@ -88,6 +88,6 @@ pub use self::recorder::{Answer, Recorder};
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::search::{Field, Hits, Match, MatchOrder, PatternError, Search, SearchOptions};
 pub use self::sent::Sent;
-pub use self::source::Source;
+pub use self::source::{ListedFile, SharePlanner, ShareSize, Source, file_fingerprint};
 pub use self::store::{Freed, Imported, Importer, RemovedFolder, Store, Summary, TemporaryFolder};
 pub use self::trace::Trace;

@@ -1,6 +1,6 @@
 //! `rollbook export`
 //!
-//! A new format that is one stream of text needs a variant of [`Format`], and an arm in [`run`] that names its writer.
+//! A new format that is one stream of text needs a variant of [`Format`], and an arm in [`export_session`] that names its writer.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,27 +8,36 @@ use std::path::{Path, PathBuf};
 use rollbook_core::error::IoContext;
 use rollbook_replay::http::export_yaml;
 use rollbook_report::page::Page;
+use rollbook_report::tables::{RowOptions, Table};
 use rollbook_report::text::{bytes, count};
-use rollbook_trace::{OutputFormat, OutputGuard, Trace, workspace};
+use rollbook_trace::{OutputFormat, OutputGuard, Prices, RuleSet, SharePlanner, ShareSize, Trace, workspace};
 
 use super::output::{self, Target};
+use super::table_export::{self, Batch, Exported};
 use crate::failure::{Failure, Result};
 use crate::sharing::{self, ExportScope, Redaction};
+use crate::view::Meter;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::SessionArgument,
+    /// With `--format parquet`, more sessions, files and folders
+    #[arg(value_name = "PATH")]
+    more: Vec<PathBuf>,
     /// What to write. By default a bundle, or YAML if the file is named so
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// The file to write; a folder for several original files; `-` sends text formats to standard output
+    /// The file to write; a folder for tables or several original files; `-` sends text formats to standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// With `--format otlp`, include prompts, arguments and outputs
+    /// With `--format otlp` or `parquet`, include prompts, arguments and outputs
     #[arg(long)]
     content: bool,
+    /// With `--format parquet`, add the findings of the rules in this TOML file
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
     /// Put the workspace files into the bundle or page too
     #[arg(long)]
     with_files: bool,
@@ -52,6 +61,8 @@ enum Format {
     Html,
     /// OpenTelemetry spans, as protobuf. -o may be the URL of a collector
     Otlp,
+    /// The tables sessions, turns, inferences, calls and findings, of any number of sessions
+    Parquet,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
@@ -68,9 +79,68 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (Format::Bundle | Format::Original, false) => ExportScope::Replay,
         (_, false) => ExportScope::Events,
     };
-    if matches!(format, Format::Bundle | Format::Original | Format::Otlp) && arguments.output == Path::new("-") {
+    let is_text = matches!(format, Format::Jsonl | Format::Yaml | Format::Atif | Format::Html);
+    if !is_text && arguments.output == Path::new("-") {
         return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
     }
+    match format {
+        Format::Parquet => export_tables(app, arguments),
+        _ if !arguments.more.is_empty() => {
+            Err(Failure::new("this format holds one session").hint("export each by itself, or use --format parquet"))
+        }
+        _ if !arguments.rules.is_empty() => {
+            Err(Failure::new("this format has no place for findings").hint("--rules is for --format parquet"))
+        }
+        _ => export_session(app, arguments, format, scope),
+    }
+}
+
+fn export_tables(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let Arguments { session, output, redaction, .. } = arguments;
+    let names: Vec<_> = [session.name().to_owned()].into_iter().chain(arguments.more.iter().cloned()).collect();
+    let prices = crate::prices::load(app)?;
+    Prices::prepare();
+    let rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
+    let options = RowOptions {
+        tables: Table::ALL.to_vec(),
+        rules: rules.with_prices(prices.clone()),
+        prices,
+        has_content: arguments.content,
+        finder: (!redaction.keep_secrets).then(|| redaction.finder()).transpose()?,
+        copied: None,
+    };
+    let guard = app.output_guard().inputs(&names).inputs(&arguments.rules).inputs(&redaction.pattern_files);
+    let mut batches = batches(app, session, &names)?;
+    let has_sessions = |exported: &Exported| match exported.sessions {
+        0 => Err(Failure::new("no session could be read in")
+            .details(names.iter().map(|name| name.display().to_string()))
+            .hint("nothing was written. Give a session id, a .rollbook bundle, or an agent's session file or folder")),
+        _ => Ok(()),
+    };
+    let exported = table_export::write(app, output, &guard, &options, &mut batches, &has_sessions)?;
+    exported.announce(app, output, redaction.is_asked_for());
+    Ok(Status::Holds)
+}
+
+/// The sessions that `names` name. Files and folders are taken a share at a time, so that only one share's are in memory.
+fn batches(
+    app: &mut App,
+    argument: &sessions::SessionArgument,
+    names: &[PathBuf],
+) -> Result<Box<dyn Iterator<Item = Result<Batch>>>> {
+    let is_path = |name: &PathBuf| name != "-" && sessions::as_id(name).is_none() && name.exists();
+    if argument.has_options() || !names.iter().all(is_path) {
+        let sources = argument.find_all(app, names)?;
+        let skipped = std::mem::take(&mut app.unread);
+        return Ok(Box::new([Ok(Batch { sources, skipped, roots: names.to_vec(), ..Batch::default() })].into_iter()));
+    }
+    let _meter = Meter::waiting(sessions::LOOKING);
+    let mut planner = SharePlanner::new()?;
+    names.iter().try_for_each(|name| planner.add_path(name))?;
+    Ok(Box::new(planner.into_shares(ShareSize::default())?.map(|share| Ok(Batch::of_share(&share?)))))
+}
+
+fn export_session(app: &mut App, arguments: &Arguments, format: Format, scope: ExportScope) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     let names_files = trace.snapshots().any(|(_, snapshot)| !snapshot.parts.is_empty());
     if arguments.with_files && names_files && !trace.has_workspace_files() {
@@ -121,6 +191,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
                 }
             })?;
         }
+        Format::Parquet => unreachable!("tables are not the export of one session"),
         Format::Html => {
             Page::check_size(&[&trace])?;
             let target = Target::new(path, &guard, OutputFormat::Html)?;

@@ -1,5 +1,5 @@
-//! The commands, one module each. `call_item`, `client`, `evals`, `listening`, `new_session`, `output` and `step_copy`
-//! hold code that several commands share.
+//! The commands, one module each. `call_item`, `client`, `evals`, `listening`, `new_session`, `output`, `step_copy` and
+//! `table_export` hold code that several commands share.
 
 mod app_server;
 mod bisect;
@@ -34,10 +34,12 @@ mod rm;
 mod run;
 mod search;
 mod serve;
+mod shares;
 mod show;
 mod shrink;
 mod stats;
 mod step_copy;
+mod table_export;
 mod test_server;
 mod trust;
 mod view;
@@ -101,11 +103,13 @@ pub(crate) enum Command {
     Serve(serve::Arguments),
     /// Serve the recordings of a test suite; the pytest and vitest plugins run this
     TestServer(test_server::Arguments),
+    /// Divide files among tasks, and export their tables; the Spark data source runs this
+    Shares(shares::Arguments),
     /// Cut a failing session down to the smallest that still fails
     Shrink(shrink::Arguments),
     /// Open a session in the viewer
     View(view::Arguments),
-    /// Write a session as a bundle, as its original files, or for other tools
+    /// Write a session as a bundle or for other tools, or many as Parquet tables
     Export(export::Arguments),
     /// Copy bundles and other agents' sessions into the store
     Import(import::Arguments),
@@ -149,6 +153,7 @@ impl Command {
             Self::Record(arguments) => record::run(app, &arguments),
             Self::Serve(arguments) => serve::run(app, &arguments),
             Self::TestServer(arguments) => test_server::run(app, &arguments),
+            Self::Shares(arguments) => shares::run(app, &arguments),
             Self::Shrink(arguments) => shrink::run(app, &arguments),
             Self::View(arguments) => view::run(app, &arguments),
             Self::Export(arguments) => export::run(app, &arguments),

@@ -24,7 +24,7 @@ use crate::view::{Meter, invocation, quoted};
 /// The name that stands for standard input.
 const STDIN: &str = "-";
 /// What a [`Meter`] says while files are sorted into sessions.
-const LOOKING: &str = "Looking for sessions";
+pub(crate) const LOOKING: &str = "Looking for sessions";
 
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]
@@ -119,6 +119,17 @@ impl SessionArgument {
             (None, None) => Source::only(&self.name, scope.among(at_paths(app, &[&self.name])?)?)?,
             (None, Some(choice)) => choose(&self.name, search(&[&self.name])?.0, choice)?,
         })
+    }
+
+    /// Whether an option narrows which sessions are meant.
+    pub(crate) fn has_options(&self) -> bool {
+        self.choice.is_some() || !self.agents.is_empty()
+    }
+
+    /// Every session that `names` name, with this argument's options.
+    pub(crate) fn find_all(&self, app: &mut App, names: &[PathBuf]) -> Result<Vec<Source>> {
+        let sources = self.scope().find_all(app, names)?;
+        Choices { choices: Vec::from_iter(self.choice.clone()) }.among(app, names, sources)
     }
 
     /// Reads the session, and warns if parts of it are damaged or missing.

@@ -12,10 +12,11 @@ use super::scrub::Scrubber;
 /// No importer reads a larger line or document.
 const MAX_PART_BYTES: usize = 512 << 20;
 
-/// Masks each file, and gives `take` each part of it in order, with the line that the part starts on.
+/// Masks each part of each file that `is_wanted`, and gives `take` every part in order, with the line that it starts on.
 pub(super) fn mask(
     trace: &Trace,
     scrubber: &mut Scrubber,
+    is_wanted: impl Fn(&[u8]) -> bool,
     mut take: impl FnMut(&Scrubber, Position, &[u8]),
 ) -> Result<()> {
     let Some(layout) = trace.source_agent()?.map(|agent| &agent.layout) else { return Ok(()) };
@@ -36,6 +37,7 @@ pub(super) fn mask(
         let mut line = 1;
         let visit = |part: &mut [u8]| {
             match shard {
+                _ if !is_wanted(part) => {}
                 Some(files) => mask_shard(scrubber, files, part),
                 None if is_output => drop(scrubber.data(part)),
                 None => drop(scrubber.protocol(part)),
@@ -103,11 +105,16 @@ fn read_part(content: &mut impl BufRead, last: Option<u8>, part: &mut Vec<u8>) -
 /// The session that the masked files hold.
 pub(super) fn rewrite(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
     let mut contents = vec![Vec::new(); trace.files().len()];
-    mask(trace, scrubber, |_, at, part| {
-        if let Position::Line { file, .. } = at {
-            contents[file as usize].extend_from_slice(part);
-        }
-    })?;
+    mask(
+        trace,
+        scrubber,
+        |_| true,
+        |_, at, part| {
+            if let Position::Line { file, .. } = at {
+                contents[file as usize].extend_from_slice(part);
+            }
+        },
+    )?;
     // A folder may be named for the project or its owner. A name that has the session's id ties its files together.
     let id = trace.session().id.as_str();
     let rename = |name: &str| {

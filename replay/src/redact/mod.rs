@@ -22,6 +22,7 @@
 mod events;
 mod files;
 mod outline;
+mod quotes;
 mod remake;
 mod scrub;
 mod stream;
@@ -36,6 +37,7 @@ use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{FlawKind, Position, Seq, Trace, check};
 
 use self::events::EventMasker;
+use self::quotes::Stretches;
 use self::scrub::Scrubber;
 
 /// A likely secret in a session. Its value is not here, so this may be shown.
@@ -108,10 +110,31 @@ impl Redactor {
     /// If the session is in another agent's files, and one of them cannot be read.
     pub fn learn(&mut self, trace: &Trace) -> Result<(), Error> {
         let secrets = &mut self.secrets;
-        files::mask(trace, &mut self.scrubber, |scrubber, at, _| note(scrubber, at, secrets))?;
+        files::mask(trace, &mut self.scrubber, |_| true, |scrubber, at, _| note(scrubber, at, secrets))?;
         visit_events(trace, &mut self.scrubber, |scrubber, record| {
             note(scrubber, Position::Event(record.seq), secrets)
         });
+        Ok(())
+    }
+
+    /// Like [`learn`](Self::learn), where only these short `quotes` from the session are shared. It passes over the lines
+    /// that have nothing in common with them.
+    ///
+    /// # Errors
+    /// As for [`learn`](Self::learn).
+    pub fn learn_for_quotes(&mut self, trace: &Trace, quotes: &[&str]) -> Result<(), Error> {
+        if quotes.is_empty() {
+            return Ok(());
+        }
+        quotes.iter().for_each(|quote| self.mask(&mut quote.as_bytes().to_vec(), Position::Event(Seq(1))));
+        // A user's pattern may find a secret of any length, and a log has no lines to pass over.
+        let may_narrow = !self.finder.has_own_patterns() && !trace.files().is_empty();
+        let Some(stretches) = may_narrow.then(|| Stretches::of(quotes)).flatten() else { return self.learn(trace) };
+        if !stretches.is_empty() {
+            let secrets = &mut self.secrets;
+            let is_wanted = |part: &[u8]| stretches.are_in(part);
+            files::mask(trace, &mut self.scrubber, is_wanted, |scrubber, at, _| note(scrubber, at, secrets))?;
+        }
         Ok(())
     }
 

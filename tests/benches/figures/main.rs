@@ -17,6 +17,7 @@ mod serving;
 mod shrinking;
 mod snapshots;
 mod support;
+mod tables;
 mod viewer;
 
 use std::process::ExitCode;
@@ -27,6 +28,7 @@ const ALL: &[Benchmark] = &[
     ("reading", reading::run),
     ("readers", readers::run),
     ("finding", finding::run),
+    ("tables", tables::run),
     ("growth", growth::run),
     ("listing", listing::run),
     ("diffing", diffing::run),

@@ -50,6 +50,7 @@ mod serving;
 mod shrinking;
 mod simulation;
 mod surface;
+mod tables;
 mod telemetry;
 mod terminal;
 mod tui;

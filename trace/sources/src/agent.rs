@@ -29,6 +29,9 @@ pub struct Agent {
     pub session_folders: Option<fn(&Homes) -> Vec<SessionFolder>>,
     /// Whether its files hold each text whole, in JSON strings. A search may then rule a file out without parsing it.
     pub stores_text_as_json: bool,
+    /// Whether a session's id and the time of its start tell it from any other. An id that comes from a file's name, or that
+    /// a user chose, does not.
+    pub has_random_ids: bool,
     /// `tools.rs`: what its tools do.
     pub(crate) tools: &'static [Tools],
     /// `tools.rs`: the edits in a call's arguments, if the arguments have the shape of one of its tools.
@@ -68,6 +71,7 @@ impl Agent {
             reader: None,
             session_folders: None,
             stores_text_as_json: false,
+            has_random_ids: false,
             tools: &[],
             edits: |_| Vec::new(),
             reported_edits: None,

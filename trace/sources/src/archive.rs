@@ -15,6 +15,8 @@ use crate::file::{Members, SourceFile};
 use crate::form::{self, Compression};
 use crate::unsupported::{may_hold_sessions, starts_as_json};
 
+/// How many archives may be inside each other. A CI artifact is often a zip that holds a tar.
+pub const MAX_NESTING: usize = 3;
 /// The most that one archive, with the archives in it, may unpack to.
 const MAX_ARCHIVE_BYTES: u64 = 16 << 30;
 
@@ -40,6 +42,26 @@ impl Spool {
 pub enum ArchiveKind {
     Zip,
     Tar,
+}
+
+/// The start of the first file in the zip `archive`. Unlike [`unpack`], it needs none of the archive's end.
+pub(crate) fn start_of_first_member(archive: &SourceFile) -> Option<SourceFile> {
+    const HEADER_BYTES: usize = 30;
+    let mut content = archive.content().ok()?;
+    let mut header = [0; HEADER_BYTES];
+    content.read_exact(&mut header).ok().filter(|()| header.starts_with(b"PK"))?;
+    let [method, name_len, extra_len] = [8, 26, 28].map(|at| u16::from_le_bytes([header[at], header[at + 1]]));
+    let mut names = vec![0; usize::from(name_len) + usize::from(extra_len)];
+    content.read_exact(&mut names).ok()?;
+    let name = String::from_utf8_lossy(&names[..name_len.into()]).into_owned();
+    // The zip crate's reader of streams knows no Zstandard.
+    let (start, _) = match method {
+        0 => form::start_of(Ok(content)),
+        8 => form::start_of(Ok(flate2::bufread::DeflateDecoder::new(content))),
+        93 => form::start_of(zstd::Decoder::with_buffer(content).map(zstd::Decoder::single_frame)),
+        _ => return None,
+    };
+    Some(SourceFile::new(archive.path.join(&name), name, Data::Memory(start.into())))
 }
 
 impl ArchiveKind {

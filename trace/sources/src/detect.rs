@@ -8,6 +8,7 @@ use rollbook_core::error::Result;
 
 use crate::copies::SkippedCopies;
 use crate::file::SourceFile;
+use crate::tie::Tie;
 
 /// A session's id, and every file that reading it needs. The first file is the one that names it in messages.
 pub type SessionFiles = (String, Vec<Arc<SourceFile>>);
@@ -29,6 +30,12 @@ pub(crate) trait Detect: Sized + Send + 'static {
 
     /// Sorts files into sessions. [`SourceFile::companion`] adds files that were not recognised themselves.
     fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
+
+    /// What keeps `file` with every file that [`Detect::group`] may put with it, or skip for it. There is nothing if it is
+    /// in another format, or if files of this one stand alone. Unless `may_read_whole`, only its first records may be read.
+    fn ties(_file: &SourceFile, _start: &[u8], _may_read_whole: bool) -> Result<Vec<Tie>> {
+        Ok(Vec::new())
+    }
 
     /// How many of a session's files, from the first, its payloads may point into. Only those are unpacked for reading.
     fn files_with_spans(files: &[Arc<SourceFile>]) -> Result<usize> {
@@ -57,6 +64,7 @@ pub(crate) trait AnyCandidates: Any + Send {
     /// Adds the files that another search has found in the same format.
     fn absorb(&mut self, other: Box<dyn AnyCandidates>);
     fn is_second_hand(&self) -> bool;
+    fn ties(&self, file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>>;
     fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
     fn files_with_spans(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
 }
@@ -86,6 +94,10 @@ impl<Head: Detect> AnyCandidates for Vec<Candidate<Head>> {
 
     fn is_second_hand(&self) -> bool {
         Head::IS_SECOND_HAND
+    }
+
+    fn ties(&self, file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
+        Head::ties(file, start, may_read_whole)
     }
 
     fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

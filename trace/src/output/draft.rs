@@ -24,6 +24,10 @@ impl<'a> Draft<'a> {
         Ok(Self { file, target })
     }
 
+    pub(super) fn target(&self) -> &'a Path {
+        self.target
+    }
+
     pub(super) fn file(&self) -> &File {
         &self.file
     }

@@ -1,6 +1,6 @@
 //! The formats of outputs, and how a file of each is known by its first bytes.
 
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 /// How much of a file is read to tell its format.
@@ -24,6 +24,8 @@ pub enum OutputFormat {
     Html,
     /// OpenTelemetry spans.
     Otlp,
+    /// One table of a Parquet export.
+    Parquet,
     /// A session that was shrunk, in the format of its source.
     Shrunk,
     /// The JUnit XML of a check.
@@ -37,6 +39,9 @@ pub enum OutputFormat {
 }
 
 impl OutputFormat {
+    /// How the `created_by` of a Parquet table begins, by which it is known as an earlier output.
+    pub const PARQUET_WRITER: &str = "rollbook-tables version ";
+
     /// The format of a recording that is written to `path`: YAML if it is named so, and else a bundle.
     pub fn of_recording(path: &Path) -> Self {
         if path.extension().is_some_and(|it| it == "yaml" || it == "yml") { Self::Yaml } else { Self::Bundle }
@@ -52,6 +57,7 @@ impl OutputFormat {
             Self::Atif => ("atif", "an ATIF export"),
             Self::Html => ("html", "a page"),
             Self::Otlp => ("otlp", "an OTLP export"),
+            Self::Parquet => ("parquet", "a Parquet table"),
             Self::Shrunk => ("shrunk", "a shrunk session"),
             Self::Junit => ("junit", "a JUnit report"),
             Self::Report => ("report", "a replay's report"),
@@ -81,6 +87,7 @@ impl OutputFormat {
             Self::Html => text.starts_with("<!doctype html>") && text.contains(PAGE_HEAD),
             Self::Otlp => text.starts_with('\n') && text.contains("\x0cservice.name") && text.contains("\x08rollbook"),
             Self::Junit => text.starts_with("<?xml") && text.contains(r#"<testsuites name="rollbook check""#),
+            Self::Parquet => start.starts_with(b"PAR1") && names_rollbook_as_writer(path).unwrap_or(false),
             Self::Report => is_report(&text),
             Self::DebugLog => is_debug_log(&text),
             // These look the same whoever wrote them.
@@ -90,6 +97,15 @@ impl OutputFormat {
 }
 
 const PAGE_HEAD: &str = "<title>Rollbook</title>\n<link rel=\"icon\" href=\"data:,\">";
+
+/// A Parquet file names the program that wrote it near its end.
+fn names_rollbook_as_writer(path: &Path) -> std::io::Result<bool> {
+    let mut file = std::fs::File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(START_BYTES)))?;
+    let mut end = Vec::new();
+    file.take(START_BYTES).read_to_end(&mut end)?;
+    Ok(memchr::memmem::find(&end, OutputFormat::PARQUET_WRITER.as_bytes()).is_some())
+}
 
 fn is_report(text: &str) -> bool {
     let rest = text.strip_prefix(r#"{"ok":true,"#).or_else(|| text.strip_prefix(r#"{"ok":false,"#));

@@ -17,6 +17,7 @@ mod destination;
 mod draft;
 mod format;
 mod mark;
+mod together;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -153,18 +154,29 @@ impl Output {
         };
         let draft = Draft::new(target).doing("write", &self.path)?;
         let (bytes, hash) = self.fill(draft.file(), produce)?;
-        // The work may have taken hours, and an agent may have run in this folder.
-        if !matches!(Destination::of(&self.path)?, Destination::File(now) if now == *target) {
-            return Err(self.refusal("it leads to another place than it did at the start".into()).into());
+        self.check_again(&draft)?;
+        self.publish(draft, hash)?;
+        Ok(bytes)
+    }
+
+    /// The work may have taken hours, and an agent may have run in this folder.
+    fn check_again(&self, draft: &Draft<'_>) -> Result<()> {
+        if !matches!(Destination::of(&self.path)?, Destination::File(now) if now == draft.target()) {
+            return Err(self.refusal("it leads to another place than it did at the start".into()));
         }
-        self.check_replaceable()?;
+        self.check_replaceable()
+    }
+
+    /// Puts a finished draft, whose content has this `hash`, in its place.
+    fn publish(&self, draft: Draft<'_>, hash: Digest) -> Result<()> {
+        let target = draft.target();
         let mark = mark::text(self.format, hash);
         let is_marked = mark::set(draft.file(), &mark);
         let file = draft.publish(self.format.fills_empty_file()).doing("write", &self.path)?;
         if !file.map_or(is_marked, |other| mark::set(&other, &mark)) {
             self.guard.store.iter().for_each(|store| mark::keep_in_store(store, target, &mark));
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// Writes `bytes`, as [`Output::write`] does.
@@ -205,12 +217,11 @@ impl Output {
         file: &File,
         produce: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<(u64, Digest), E> {
-        let mut out = BufWriter::new(HashingWriter { file, hasher: blake3::Hasher::new(), failure: None });
+        let mut out = BufWriter::new(HashingWriter::new(file));
         let produced = produce(&mut out).and_then(|()| Ok(out.flush().doing("write", &self.path)?));
         let (writer, _) = out.into_parts();
-        // `produce` knows only a stream, so its own error cannot name the file.
-        writer.failure.map_or(Ok(()), Err).doing("write", &self.path)?;
-        produced.map(|()| (writer.hasher.count(), Digest::from(*writer.hasher.finalize().as_bytes())))
+        let written = writer.finish().doing("write", &self.path)?;
+        produced.map(|()| written)
     }
 
     fn check_replaceable(&self) -> Result<()> {
@@ -251,6 +262,17 @@ struct HashingWriter<'a> {
     file: &'a File,
     hasher: blake3::Hasher,
     failure: Option<io::Error>,
+}
+
+impl<'a> HashingWriter<'a> {
+    fn new(file: &'a File) -> Self {
+        Self { file, hasher: blake3::Hasher::new(), failure: None }
+    }
+
+    /// The size and hash of the content. A producer knows only a stream, so this error goes before its own.
+    fn finish(self) -> io::Result<(u64, Digest)> {
+        self.failure.map_or(Ok((self.hasher.count(), Digest::from(*self.hasher.finalize().as_bytes()))), Err)
+    }
 }
 
 impl Write for HashingWriter<'_> {

@@ -73,7 +73,8 @@ impl Prices {
         written.beyond(&read)
     }
 
-    pub(crate) fn of_embedding(&self, session: &Session, embedding: &Embedding) -> Cost {
+    /// What one of a session's requests for embeddings cost.
+    pub fn of_embedding(&self, session: &Session, embedding: &Embedding) -> Cost {
         let settings = build!(Settings { model: embedding.model.clone(), ..Settings::default() });
         self.of_usage(&settings, session.life.started, embedding.usage.unwrap_or_default())
     }

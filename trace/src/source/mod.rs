@@ -1,6 +1,9 @@
 //! Finding the sessions in files and folders, by content.
 
+mod fingerprint;
+mod listing;
 mod search;
+mod shares;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,10 @@ use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::log::Reader;
 use rollbook_sources::{Agent, SessionFiles, SourceFile};
 
+pub use self::fingerprint::file_fingerprint;
+pub use self::listing::ListedFile;
 use self::search::Search;
+pub use self::shares::{SharePlanner, ShareSize};
 use crate::Trace;
 
 /// A session that has been found and not yet read.
@@ -66,6 +72,14 @@ impl Source {
         let mut search = Search::default();
         search.stream(name.as_ref(), stream)?;
         unless_all_bad(Self::found_by(search))
+    }
+
+    /// Like [`Source::find`], among one share of files from a [`SharePlanner`]. No file fails the search, and there may be
+    /// no session.
+    pub fn find_in_share(files: &[ListedFile]) -> (Vec<Self>, Vec<Error>) {
+        let mut search = Search::default();
+        search.listed(files);
+        Self::found_by(search)
     }
 
     fn found_by(Search { logs, foreign, mut unreadable, .. }: Search) -> (Vec<Self>, Vec<Error>) {

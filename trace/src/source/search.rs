@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::log::looks_like_log;
 use rollbook_core::os;
-use rollbook_sources::archive::{self, Allowance, ArchiveKind, Spool};
+use rollbook_sources::archive::{self, Allowance, ArchiveKind, MAX_NESTING, Spool};
 use rollbook_sources::{Finder, SourceFile, may_hold_sessions};
 
-/// How many archives may be inside each other. A CI artifact is often a zip that holds a tar.
-const MAX_NESTING: usize = 3;
+use super::listing::{ListedFile, leads_up};
 
 /// Why a file or folder holds no session, if it holds none.
 type Refusal = Option<String>;
@@ -44,6 +43,32 @@ impl Search {
             path,
             if file.stored_bytes() == 0 { Some("it is empty".into()) } else { self.file(file, false)? },
         )
+    }
+
+    /// Searches these files in the order that a search of their folders would.
+    pub(super) fn listed(&mut self, files: &[ListedFile]) {
+        let mut files = Vec::from_iter(files);
+        files.sort_by_cached_key(|&it| (it.path().is_symlink(), &it.root, it.name.parent(), it.name.file_name()));
+        let mut claimed = None::<PathBuf>;
+        for file in files {
+            let path = file.path();
+            if claimed.as_ref().is_none_or(|folder| !path.starts_with(folder)) {
+                let mut folders = path.ancestors().skip(1).take(file.name.components().count());
+                claimed = folders.find(|folder| self.foreign.has_claimed(folder)).map(Path::to_owned);
+            }
+            let _ = claimed.is_none() && self.tolerate(|search| search.listed_file(file, &path));
+        }
+    }
+
+    fn listed_file(&mut self, file: &ListedFile, path: &Path) -> Result<Refusal> {
+        if file.is_named() {
+            return self.path(path).map(|()| None);
+        }
+        // A folder is listed only if it cannot be read.
+        if path.is_dir() {
+            path.read_dir().doing("read", path)?;
+        }
+        self.file_on_disk(path, Some(&file.root))
     }
 
     fn folder(&mut self, given: &Path) -> Result<Refusal> {
@@ -174,10 +199,4 @@ impl Search {
 
 fn require_session(path: &Path, refusal: Refusal) -> Result<()> {
     refusal.map_or(Ok(()), |reason| Err(Error::NotASession { path: path.to_owned(), reason }))
-}
-
-/// Whether `link` leads to a folder that it is in. That would take the search out of the folder that was given.
-fn leads_up(link: &Path) -> bool {
-    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-    folder.zip(link.canonicalize().ok()).is_none_or(|(folder, target)| folder.starts_with(target))
 }

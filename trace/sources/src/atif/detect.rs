@@ -13,6 +13,7 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::form::Compression;
 use crate::lines;
+use crate::tie::Tie;
 
 pub(super) struct Head {
     id: String,
@@ -38,6 +39,25 @@ impl Detect for Head {
             Ok((has_steps && root.get("agent").is_some()).then(|| Head { id: id_of(file, &root), named }))
         });
         if is_declared { head } else { Ok(head.unwrap_or(None)) }
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
+        if !may_read_whole {
+            // The paths that it names may be anywhere in it, and lead into its own folder.
+            let mentions = |sign| lines::mentions(start, sign);
+            let first_member =
+                json::without_bom(start).trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
+            let has_sorted_keys =
+                first_member.is_some_and(|it| it.starts_with(b"\"agent\"")) && mentions("\"tool_definitions\"");
+            let is_likely =
+                first_member.is_some() && (mentions("\"ATIF-v") || mentions("\"step_id\"") || has_sorted_keys);
+            return Ok(Vec::from_iter(file.path.parent().filter(|_| is_likely).map(|it| Tie::Path(it.into()))));
+        }
+        let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
+        let extensions = || [""].into_iter().chain(Compression::EXTENSIONS);
+        let names = head.named.iter().flat_map(|name| extensions().map(move |extension| format!("{name}{extension}")));
+        let paths = names.filter_map(|name| file.path_beside(&name)).map(Tie::Path);
+        Ok(paths.chain([Tie::Name(head.id.clone())]).collect())
     }
 
     fn group(mut candidates: Vec<Candidate<Head>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -20,6 +20,7 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
 use crate::lines;
+use crate::tie::Tie;
 
 /// A file with this many lines that are not Claude Code's before its first message is something else.
 const SNIFF_LINES: u64 = 4;
@@ -92,6 +93,17 @@ impl Detect for Head {
             head.first.is_none()
         })?;
         Ok(head)
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
+        let first = head.first.map(|first| format!("{first:?}"));
+        let mut ties = Tie::names([Some(head.id), Some(head.session), head.forked_from, first]);
+        // The session that it is a copy of may be any in its folder.
+        ties.extend(
+            file.path.parent().filter(|_| head.starts_compacted && head.agent.is_none()).map(|it| Tie::Path(it.into())),
+        );
+        Ok(ties)
     }
 
     fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

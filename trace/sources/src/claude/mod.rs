@@ -35,6 +35,7 @@ pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
     session_folders: Some(detect::session_folders),
     stores_text_as_json: true,
+    has_random_ids: true,
     tools: tools::TOOLS,
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     reported_edits: Some(tools::reported_edits),

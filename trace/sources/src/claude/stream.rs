@@ -24,6 +24,7 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::event_stream;
 use crate::file::SourceFile;
 use crate::lines::{RawLine, mentions};
+use crate::tie::Tie;
 use crate::transcript::{self, Body, Reply, Spawn, Step, Thread, blocks};
 
 /// The events that repeat what others say, or tell only of the client's own state.
@@ -47,6 +48,10 @@ impl Detect for Opening {
             let is_opening = record.str("subtype")? == "init" && record.get("apiKeySource").is_some();
             record.string("session_id").filter(|_| is_opening && record.get("permissionMode").is_some()).map(Self)
         })
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        Ok(Tie::names([Self::recognise(file, start)?.map(|opening| opening.0)]))
     }
 
     fn group(candidates: Vec<Candidate<Self>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {

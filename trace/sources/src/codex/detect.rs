@@ -16,8 +16,13 @@ use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
+use crate::lines::mentions;
+use crate::tie::Tie;
 
 type Rollout = Candidate<Head>;
+
+/// The start of a rollout of any age, or of a bundle's log, has one of these.
+const SIGNS: [&str; 4] = ["\"payload\"", "\"record_type\"", "\"instructions\"", "\"session\""];
 
 /// The folders of live and of archived rollouts, in Codex's own.
 pub(super) const SESSIONS: &str = "sessions";
@@ -57,6 +62,24 @@ impl Detect for FileStart {
 
     fn claimed_folder(&self, file: &SourceFile) -> Option<PathBuf> {
         matches!(self, Self::Bundle(_)).then(|| bundle::payloads_folder(file))
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
+        // Recognising a rollout reads the first line of any JSON, which may be all of a large file.
+        if !may_read_whole && !SIGNS.iter().any(|sign| mentions(start, sign)) {
+            return Ok(Vec::new());
+        }
+        Ok(match Self::recognise(file, start)? {
+            Some(Self::Rollout(head)) => {
+                let base = head.base.map(|(rollout, _)| rollout);
+                Tie::names([Some(head.thread), Some(head.rollout), head.parent, head.forked_from, base])
+            }
+            Some(Self::Bundle(bundle)) => {
+                let folder = file.path.parent().map(|folder| Tie::Path(folder.into()));
+                Tie::names([Some(bundle.root), bundle.trace]).into_iter().chain(folder).collect()
+            }
+            None => Vec::new(),
+        })
     }
 
     fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

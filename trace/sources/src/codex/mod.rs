@@ -52,6 +52,7 @@ pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::FileStart>, read: read::read }),
     session_folders: Some(detect::session_folders),
     stores_text_as_json: true,
+    has_random_ids: true,
     tools: tools::TOOLS,
     edits: patch::edits_in_arguments,
     reported_edits: Some(patch::reported_edits),

@@ -23,6 +23,7 @@ use crate::derived::{At, Derived};
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{RawLine, mentions};
+use crate::tie::Tie;
 use crate::transcript::{self, Body, Invocation, Part, Reply, Step, Thread, ToolResult, blocks};
 use crate::{event_stream, items};
 
@@ -39,6 +40,10 @@ impl Detect for Opening {
         event_stream::opening(file, |record| {
             (record.str("type")? == "thread.started").then(|| record.string("thread_id"))?.map(Self)
         })
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        Ok(Tie::names([Self::recognise(file, start)?.map(|opening| opening.0)]))
     }
 
     fn group(candidates: Vec<Candidate<Self>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -11,6 +11,7 @@ use crate::family::{self, Member};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
+use crate::tie::Tie;
 
 /// A file is recognised within this many lines, so that a damaged first line does not hide it.
 const SNIFF_LINES: u64 = 4;
@@ -57,6 +58,10 @@ impl Detect for Head {
             head.is_none() && number < SNIFF_LINES
         })?;
         Ok(head)
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        Ok(Tie::names([Self::recognise(file, start)?.map(|head| head.id)]))
     }
 
     fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -8,6 +8,7 @@ use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{self, Found};
+use crate::tie::Tie;
 
 /// The first line must end within this many bytes.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -41,6 +42,12 @@ impl Detect for Head {
             false
         });
         Ok(id.map(|id| Self { id }))
+    }
+
+    /// An export is read in place of the stream of events that has its id.
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        let id = Self::recognise(file, start)?.map(|head| head.id);
+        Ok(Tie::names([id.filter(|id| uuid::Uuid::try_parse(id).is_ok())]))
     }
 
     fn group(candidates: Vec<Candidate<Self>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -15,6 +15,7 @@ use crate::family::{self, Member};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
+use crate::tie::Tie;
 use crate::transcript::blocks;
 
 /// A file is recognised within this many lines, so that a damaged header does not hide it.
@@ -73,6 +74,11 @@ impl Detect for Head {
         Ok(has_conversation.then(|| header.unwrap_or_else(|| Self { id: file.stem().into(), ..Self::default() })))
     }
 
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
+        Ok(Tie::names([head.parent(file), Some(head.id)]))
+    }
+
     fn group(mut candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
         add_sub_agents(&mut candidates);
         // Resuming a document copies it into a file of lines, and leaves it in place.
@@ -81,8 +87,7 @@ impl Detect for Head {
         let as_lines: HashSet<_> = candidates.iter().filter(is_lines).map(key).collect();
         candidates.retain(|it| !it.head.is_document || is_lines(&it) || !as_lines.contains(&key(it)));
         let member = |Candidate { file, head, .. }: Candidate<Self>| {
-            let folder = file.path.parent().and_then(Path::file_name).filter(|_| head.is_sub_agent);
-            let parent = folder.map(|folder| folder.to_string_lossy().into_owned());
+            let parent = head.parent(&file);
             Member { file, id: head.id, parent, started: head.started }
         };
         family::group(candidates.into_iter().map(member).collect(), skipped_copies)
@@ -90,6 +95,12 @@ impl Detect for Head {
 }
 
 impl Head {
+    /// A sub-agent's `file` is in a folder that is named by the id of its parent.
+    fn parent(&self, file: &SourceFile) -> Option<String> {
+        let folder = file.path.parent().and_then(Path::file_name).filter(|_| self.is_sub_agent);
+        folder.map(|folder| folder.to_string_lossy().into_owned())
+    }
+
     fn of<'a>(member: impl Fn(&str) -> Option<Raw<'a>>) -> Option<Self> {
         let text = |key| json::string(member(key)?);
         Some(Self {

@@ -20,6 +20,7 @@ const NAME: &str = "gemini";
 pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
     session_folders: Some(detect::session_folders),
+    has_random_ids: true,
     stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: |input| tools::EDIT_ARGUMENTS.read(input),

@@ -17,6 +17,7 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{MAX_LINE_BYTES, mentions};
 use crate::task::key_in;
+use crate::tie::Tie;
 
 /// A log that has not ended has only the second.
 const HEADERS: [&str; 2] = ["header.json", "_journal/start.json"];
@@ -67,6 +68,24 @@ impl Detect for Head {
             }
         }
         Ok((starts_as_log(start) || is_reordered_log(file, start)?).then_some(Self::Json))
+    }
+
+    /// A retry keeps the id of its task. The files of an unpacked log stay with its header.
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        if !starts_as_log(start) {
+            return Ok(Vec::new());
+        }
+        let id = |key| {
+            let mut cursor = Cursor::new(start);
+            cursor.enter("eval")?;
+            cursor.enter(key)?;
+            json::string(cursor.value()?).map(String::from)
+        };
+        let mut ties = Tie::names(["task_id", "eval_id"].map(id));
+        let header = HEADERS.iter().find(|name| file.path.ends_with(name));
+        let root = header.and_then(|name| file.path.ancestors().nth(name.split('/').count()));
+        ties.extend(root.map(|root| Tie::Path(root.into())));
+        Ok(ties)
     }
 
     fn group(candidates: Vec<Candidate<Self>>, skipped: &mut SkippedCopies) -> Vec<SessionFiles> {

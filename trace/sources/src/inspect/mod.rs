@@ -21,6 +21,7 @@ const NAME: &str = "inspect";
 
 pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    has_random_ids: true,
     layout: Layout { list: Some("samples"), ..Layout::LINES },
     ..Agent::named(NAME, "Inspect")
 };

@@ -38,12 +38,17 @@ pub(super) fn sessions(file: &SourceFile, start: &[u8]) -> Result<Vec<Member>> {
             Ok(Vec::new())
         };
     }
-    let is_likely = has_usual_name(file) || names_its_tables(file);
+    let is_likely = is_likely(file, start);
     let patience = if is_likely { PATIENCE } else { Duration::ZERO };
     let found =
         if file.is_on_disk() && file.is_plain() { in_place(file, start, patience) } else { from_copy(file, start) };
     Database::close();
     found.or_else(|error| if is_likely { Err(error) } else { Ok(Vec::new()) }).doing("read", &file.path)
+}
+
+/// Whether `file`, whose content has this `start`, seems to be OpenCode's database. It is not opened as one.
+pub(super) fn is_likely(file: &SourceFile, start: &[u8]) -> bool {
+    start.starts_with(SQLITE_MAGIC) && (has_usual_name(file) || names_its_tables(file))
 }
 
 /// The name is `opencode.db`, or has the channel of a preview after `opencode`.

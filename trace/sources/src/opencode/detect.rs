@@ -7,17 +7,23 @@ use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
 use rollbook_core::json::{self, Cursor, Object};
 
+use super::connection::with_suffix;
 use super::database;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::document;
 use crate::family::{self, Member};
 use crate::file::SourceFile;
+use crate::form::SQLITE_MAGIC;
 use crate::home::{Homes, SessionFolder};
 use crate::lines::mentions;
+use crate::tie::Tie;
 
 /// The start of an export has one of these, beside `"info"`.
 const SIGNS: [&str; 4] = ["\"parts\"", "\"ses_", "\"projectID\"", "\"sessionID\""];
+
+/// Ties together the databases whose sessions are not known, and all that may be copies of those sessions.
+const UNREAD_DATABASE: &str = "a database of OpenCode";
 
 /// The folder of its databases and its logins.
 pub(super) fn data_folder(homes: &Homes) -> PathBuf {
@@ -57,6 +63,17 @@ pub(super) struct Info {
 }
 
 impl Info {
+    /// The ids alone, from the `start` of an export.
+    fn at_start(start: &[u8]) -> Option<Self> {
+        let text = |key| {
+            let mut cursor = Cursor::new(start);
+            cursor.enter("info")?;
+            cursor.enter(key)?;
+            json::string(cursor.value()?).map(String::from)
+        };
+        Some(Self { id: text("id")?, parent: text("parentID"), ..Self::default() })
+    }
+
     /// `None` unless `text` is an export, up to its list of messages at least.
     pub(super) fn of(text: &[u8]) -> Option<Self> {
         let info = Object::of(document::member(text, "info")?)?;
@@ -85,6 +102,34 @@ impl Detect for Head {
         // After an undo, `info` holds a diff of any length.
         let is_long = document::member(start, "info").is_none() || Cursor::new(start).enter("messages").is_none();
         Ok(if is_long { Info::of(document::load(file)?.as_bytes()) } else { Info::of(start) }.map(Self::Export))
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
+        let mut ties = Vec::new();
+        if !(may_read_whole && file.is_on_disk()) && database::is_likely(file, start) {
+            ties.push(Tie::Name(UNREAD_DATABASE.into()));
+            let extension = &file.name[file.plain_name().len()..];
+            let plain = if extension.is_empty() { file.path.clone() } else { file.path.with_extension("") };
+            ties.extend(["", extension].map(|extension| Tie::Opens(with_suffix(&plain, &format!("-wal{extension}")))));
+            return Ok(ties);
+        }
+        if start.starts_with(SQLITE_MAGIC) && !file.is_on_disk() {
+            return Ok(ties);
+        }
+        // Recognising a long export would read all of it, and its ids come first.
+        let head = match may_read_whole || Cursor::new(start).enter("info").is_none() {
+            true => Self::recognise(file, start)?,
+            false => Info::at_start(start).map(Self::Export),
+        };
+        match head {
+            Some(Self::Export(info)) => ties = Tie::names([Some(info.id), info.parent]),
+            Some(Self::Database(sessions)) => {
+                ties = Tie::names(sessions.into_iter().flat_map(|it| [Some(it.id), it.parent]))
+            }
+            None => return Ok(ties),
+        }
+        ties.push(Tie::Follows(UNREAD_DATABASE));
+        Ok(ties)
     }
 
     fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -16,15 +16,36 @@ use crate::dataset::{self, Faults, Piece, Text, checked, plain_name};
 use crate::derived::At;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::tie::Tie;
 
 /// A file that has none of these is some other program's telemetry.
 const SIGNS: [&str; 3] = ["\"gen_ai.", "\"openinference.span.kind\"", "\"ai.toolCall."];
+
+/// Ties together the files whose traces are not known, and all that may have more of their spans.
+const UNREAD_SPANS: &str = "a file of OTLP";
 
 pub(super) struct Head;
 
 impl Detect for Head {
     fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>> {
         Ok((walk::has_document(start) && dataset::has_any_word(file, &SIGNS, u64::MAX)?).then_some(Self))
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
+        if !walk::has_document(start) {
+            return Ok(Vec::new());
+        }
+        if !may_read_whole {
+            return Ok(vec![Tie::Name(UNREAD_SPANS.into())]);
+        }
+        let mut traces = HashSet::new();
+        let mut note = |record: Record<'_>| {
+            let id = |json: &[u8]| Some(ids(&Object::parse(json)?)?.0);
+            traces.extend(id(record.json).or_else(|| id(checked(record.json).ok()?.as_bytes())));
+            Ok(())
+        };
+        walk::records(&mut dataset::Splitter::new(dataset::stream(file)?), &mut note, &mut |_, _| {});
+        Ok(traces.into_iter().map(Tie::Name).chain([Tie::Follows(UNREAD_SPANS)]).collect())
     }
 
     fn group(candidates: Vec<Candidate<Self>>, skipped: &mut SkippedCopies) -> Vec<SessionFiles> {

@@ -24,6 +24,7 @@ const NAME: &str = "otlp";
 
 pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    has_random_ids: true,
     layout: Layout { has_header: false, ..Layout::LINES },
     ..Agent::named(NAME, "OTLP")
 };

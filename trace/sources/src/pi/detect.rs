@@ -13,6 +13,7 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
 use crate::lines;
+use crate::tie::Tie;
 
 /// A file is recognised within this many lines, so that a damaged header does not hide it.
 const SNIFF_LINES: u64 = 4;
@@ -62,6 +63,11 @@ impl Detect for Head {
             head.is_none() && number < SNIFF_LINES
         })?;
         Ok(head)
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
+        Ok(Tie::names([Some(head.id), head.parent]))
     }
 
     /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads that file too.

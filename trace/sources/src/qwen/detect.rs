@@ -13,6 +13,7 @@ use crate::family::{self, Member};
 use crate::file::SourceFile;
 use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
+use crate::tie::Tie;
 
 /// A file is recognised within this many lines, so that a damaged one does not hide it.
 const SNIFF_LINES: u64 = 4;
@@ -54,6 +55,11 @@ impl Detect for Head {
             head.is_none() && number < SNIFF_LINES
         })?;
         Ok(head)
+    }
+
+    fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
+        let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
+        Ok(Tie::names([Some(head.session), head.agent.map(|agent| format!("agent-{agent}"))]))
     }
 
     fn group(mut candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
