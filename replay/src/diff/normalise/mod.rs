@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::hash::Hash;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::{Regex, RegexSet};
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,8 @@ pub struct Normaliser {
 struct Pattern {
     owner: usize,
     guard: Guard,
-    regex: Regex,
+    /// It is shared, since a clone would start with an empty cache.
+    regex: Arc<Regex>,
 }
 
 /// A set of normalisers. The default has every built-in one, switched on.
@@ -65,7 +66,7 @@ pub struct Normalisers {
     all: Vec<Normaliser>,
     patterns: Vec<Pattern>,
     /// All of `patterns`, so that one pass over a text says which of them to run.
-    pattern_set: RegexSet,
+    pattern_set: Arc<RegexSet>,
 }
 
 /// Why a normaliser could not be added or switched off.
@@ -116,7 +117,7 @@ impl Default for Normalisers {
                 let fields = it.fields().iter().map(|field| (*field).into()).collect();
                 all.push(Normaliser { name, about, on: true, built_in: true, mask, fields });
                 for (guard, pattern) in it.patterns() {
-                    let regex = Regex::new(pattern).expect("a built-in pattern is valid");
+                    let regex = Regex::new(pattern).expect("a built-in pattern is valid").into();
                     patterns.push(Pattern { owner, guard, regex });
                 }
             }
@@ -127,8 +128,8 @@ impl Default for Normalisers {
     }
 }
 
-fn set_of(patterns: &[Pattern]) -> Result<RegexSet, regex::Error> {
-    RegexSet::new(patterns.iter().map(|pattern| pattern.regex.as_str()))
+fn set_of(patterns: &[Pattern]) -> Result<Arc<RegexSet>, regex::Error> {
+    RegexSet::new(patterns.iter().map(|pattern| pattern.regex.as_str())).map(Arc::new)
 }
 
 impl Normalisers {
@@ -170,7 +171,7 @@ impl Normalisers {
             let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").into();
             NormaliserError::Pattern { name: name.into(), reason }
         };
-        let regex = Regex::new(pattern).map_err(unusable)?;
+        let regex = Regex::new(pattern).map_err(unusable)?.into();
         let owner = self.user_normaliser(name, pattern)?;
         self.patterns.push(Pattern { owner, guard: Guard::None, regex });
         self.pattern_set = set_of(&self.patterns).map_err(unusable)?;
