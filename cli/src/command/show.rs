@@ -187,9 +187,10 @@ fn row_event(trace: &Trace, record: &Record) -> Seq {
 fn print_footer(out: &mut Out, trace: &Trace) {
     let session = trace.session();
     out.blank();
-    let [split, longest] = summary::time(&Timing::of(session), false);
+    let timing = Timing::of(session);
+    let [split, longest] = summary::time(&timing, false);
     for (name, text) in [("Time", split), ("Longest:", longest)] {
-        if !text.is_empty() && session.life.started.is_some() {
+        if !text.is_empty() && timing.total_ms > 0 {
             out.note(format!("{name} {text}"));
         }
     }

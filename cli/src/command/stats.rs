@@ -228,7 +228,7 @@ fn print_text(out: &mut Out, totals: &Totals) {
         ("Tokens", if_recorded(has_usage, tokens)),
         ("Cost", if_recorded(has_usage, summary::dollars(cost, &stats.shortfalls))),
         ("Unknown", if stats.unknown_records.is_empty() { String::new() } else { unknown }),
-        ("Time", split),
+        ("Time", if_recorded(stats.time.total_ms > 0, split)),
         ("Longest", longest),
     ];
     let rows = rows.into_iter().chain(scores.iter().flat_map(score_rows));
