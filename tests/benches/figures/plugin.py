@@ -1,6 +1,7 @@
 """plugin.py BINARY: replays 100 tests of a four-step agent with Rollbook's plugin, and with pytest-recording.
 
 Both suites have the same tests and the same agent, on the OpenAI SDK, and are recorded from one provider on loopback.
+A third has neither plugin, and its client's transport is a function that answers at once. No replay can be faster.
 TESTS and ROUNDS set the size. It fails if a target in docs/reference/performance.md is missed.
 """
 
@@ -16,7 +17,7 @@ from xml.etree import ElementTree
 
 PACKAGE = Path(__file__).resolve().parents[3] / "clients" / "python"
 sys.path.insert(0, str(PACKAGE / "tests"))
-from provider import Provider
+from provider import ITEMS, Provider, chat_completion
 
 MIN_SPEEDUP = 1.5
 MAX_SIZE = 1 / 3
@@ -52,10 +53,22 @@ from agent import ask
 def test_stock(shelf):
     assert ask(f"How many bolts, nuts and washers are on shelf {{shelf}}?") == "In stock: 5, 4, 7."
 """
-# Each one's marker, plugin, option that records, and folder.
+FLOOR = """
+import itertools, httpx2, openai, pytest
+import agent
+
+ANSWERS = itertools.cycle({answers})
+transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=next(ANSWERS)))
+agent.client = openai.OpenAI(http_client=httpx2.Client(transport=transport))
+
+@pytest.mark.parametrize("shelf", range({tests}))
+def test_stock(shelf):
+    assert agent.ask(f"How many bolts, nuts and washers are on shelf {{shelf}}?") == "In stock: 5, 4, 7."
+"""
+# Each one's marker, its plugin and the option that records.
 PEERS = {
-    "Rollbook": ("rollbook", "rollbook.pytest_plugin", "--rollbook-record=all", "recordings"),
-    "pytest-recording": ("vcr", "pytest_recording.plugin", "--record-mode=once", "cassettes"),
+    "Rollbook": ("rollbook", "rollbook.pytest_plugin", "--rollbook-record=all"),
+    "pytest-recording": ("vcr", "pytest_recording.plugin", "--record-mode=once"),
 }
 
 
@@ -78,26 +91,32 @@ def main(work: Path) -> bool:
     env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none", "PYTHONPATH": str(work / "package")}
     env |= {"ROLLBOOK_BINARY": os.path.abspath(sys.argv[1])}
     shutil.copytree(PACKAGE / "rollbook", work / "package" / "rollbook")
-    for name, (marker, plugin, record, _) in PEERS.items():
+    for name, (marker, plugin, record) in PEERS.items():
         (work / name).mkdir()
         (work / name / "agent.py").write_text(AGENT)
         (work / name / "test_shop.py").write_text(SUITE.format(marker=marker, tests=TESTS))
         run_suite(work / name, env, "-p", plugin, record)
     assert len(provider.keys) == 2 * 4 * TESTS
-    rounds = [[run_suite(work / name, env, "-p", peer[1]) for name, peer in PEERS.items()] for _ in range(ROUNDS)]
+    answers = [*(chat_completion(item, None) for item in ITEMS), chat_completion(None, "In stock: 5, 4, 7.")]
+    (work / "No replay").mkdir()
+    (work / "No replay" / "agent.py").write_text(AGENT)
+    (work / "No replay" / "test_shop.py").write_text(FLOOR.format(answers=answers, tests=TESTS))
+    suites = {name: ["-p", plugin] for name, (_, plugin, _) in PEERS.items()} | {"No replay": []}
+    rounds = [[run_suite(work / name, env, *options) for name, options in suites.items()] for _ in range(ROUNDS)]
     assert len(provider.keys) == 2 * 4 * TESTS, "a replay reached the provider"
 
     print(f"{TESTS} tests of four steps, median of {ROUNDS} rounds")
     figures = []
-    for at, (name, (*_, folder)) in enumerate(PEERS.items()):
+    for at, name in enumerate(suites):
         whole, tests = (statistics.median(times[at][part] for times in rounds) for part in (0, 1))
-        size = sum(file.stat().st_size for file in (work / name / folder).rglob("*.yaml"))
+        size = sum(file.stat().st_size for file in (work / name).rglob("*.yaml"))
         figures.append((whole, tests, size))
         print(f"  {name:<18}{whole:6.2f} s for the process, {tests:6.2f} s in the tests, {size:>10,} bytes")
-    (whole, tests, size), (their_whole, their_tests, their_size) = figures
+    (whole, tests, size), (their_whole, their_tests, their_size), (floor, floor_tests, _) = figures
     print(
         f"  {their_whole / whole:.2f}x as fast (target {MIN_SPEEDUP}x), and {their_tests / tests:.2f}x in the tests alone"
     )
+    print(f"  A replay that cost nothing would reach {their_whole / floor:.2f}x, and {their_tests / floor_tests:.2f}x")
     print(f"  {size / their_size:.2f} of the size (target {MAX_SIZE:.2f})")
     return their_whole / whole >= MIN_SPEEDUP and size / their_size <= MAX_SIZE
 
