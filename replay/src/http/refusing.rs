@@ -30,8 +30,10 @@ pub struct RefusingProxy {
 }
 
 struct Shared {
-    /// The ports that this machine listened on before the client started.
-    host_ports: BTreeSet<u16>,
+    /// The ports of this machine that are refused too. At first, those that it listened on before the client started.
+    closed_ports: Mutex<BTreeSet<u16>>,
+    /// The option that lifts a refusal.
+    option: &'static str,
     refused: Mutex<BTreeSet<String>>,
 }
 
@@ -41,10 +43,19 @@ impl RefusingProxy {
     /// # Errors
     /// If there is no such port.
     pub async fn start() -> Result<Self, Error> {
+        Self::start_with(listening_ports(), "--allow-network").await
+    }
+
+    /// The same, for a client that may reach every port of this machine but `closed_ports`. A refusal names `option` as
+    /// the way to lift it.
+    ///
+    /// # Errors
+    /// As for [`RefusingProxy::start`].
+    pub async fn start_with(closed_ports: BTreeSet<u16>, option: &'static str) -> Result<Self, Error> {
         let failed = |cause| Error::Listen { address: "127.0.0.1:0".into(), cause };
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
         let address = socket.local_addr().map_err(failed)?;
-        let shared = Arc::new(Shared { host_ports: listening_ports(), refused: Mutex::default() });
+        let shared = Arc::new(Shared { closed_ports: closed_ports.into(), option, refused: Mutex::default() });
         let task = tokio::spawn(shared.clone().accept(socket));
         Ok(Self { address, shared, task })
     }
@@ -52,6 +63,16 @@ impl RefusingProxy {
     /// Its URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// Refuses these ports of this machine from now on, in place of those so far.
+    pub fn close_ports(&self, ports: BTreeSet<u16>) {
+        *self.shared.closed_ports.lock().unwrap_or_else(PoisonError::into_inner) = ports;
+    }
+
+    /// Forgets what has been refused.
+    pub fn clear_refused(&self) {
+        self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// Each `HOST:PORT` that was refused, in alphabetical order.
@@ -84,8 +105,8 @@ impl Shared {
         let port = request.url.port_or_known_default().unwrap_or_default();
         let place = format!("{}:{port}", request.url.host_str().unwrap_or_default());
         let own = loopback_addresses(&request.url, port);
-        if own.is_empty() || self.host_ports.contains(&port) {
-            let reason = format!("a replay is offline, so {place} is refused; --allow-network lifts that");
+        if own.is_empty() || self.closed_ports.lock().unwrap_or_else(PoisonError::into_inner).contains(&port) {
+            let reason = format!("a replay is offline, so {place} is refused; {} lifts that", self.option);
             self.note_refused(place);
             return refuse(client, "403 Forbidden", &reason).await;
         }

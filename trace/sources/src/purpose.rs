@@ -6,7 +6,8 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rollbook_core::event::{Origin, SidePurpose};
+use rollbook_core::ToolCall;
+use rollbook_core::event::{CallStatus, Origin, SidePurpose};
 use rollbook_core::json::{Object, quote};
 
 /// What the rules may look at in a request, on any wire.
@@ -152,10 +153,19 @@ pub struct Client {
     pub(crate) turn_field: Option<(&'static str, &'static str)>,
     /// Where a text in the user's role came from, if the agent wrote it itself.
     pub injected: fn(&str) -> Option<Origin>,
+    /// How a call ended, if the text of its result shows that.
+    pub(crate) stated_end: fn(&ToolCall, &str) -> Option<StatedEnd>,
     /// The tool that a sub-agent calls in place of a final answer.
     pub final_tool: Option<&'static str>,
     /// Whether a conversation goes on while it is being summarised.
     pub compacts_in_background: bool,
+}
+
+/// What the text of a result says of how its call ended.
+#[derive(Clone, Copy)]
+pub(crate) enum StatedEnd {
+    Exited(i32),
+    Status(CallStatus),
 }
 
 /// What a request says about itself.
@@ -180,6 +190,7 @@ impl Client {
         parent_headers: &[],
         turn_field: None,
         injected: |_| None,
+        stated_end: |_, _| None,
         final_tool: None,
         compacts_in_background: false,
     };
@@ -215,4 +226,9 @@ impl Client {
 /// The origin that goes with the first of `starts` that `text` starts with.
 pub(crate) fn origin_by_start(text: &str, starts: &[(&str, Origin)]) -> Option<Origin> {
     starts.iter().find(|(start, _)| text.trim_start().starts_with(start)).map(|(_, origin)| *origin)
+}
+
+/// Success, if `text` has one of the `starts` that an agent gives only the results of tools that did their work.
+pub(crate) fn success_by_start(text: &str, starts: &[&str]) -> Option<StatedEnd> {
+    starts.iter().any(|start| text.starts_with(start)).then_some(StatedEnd::Status(CallStatus::Succeeded))
 }

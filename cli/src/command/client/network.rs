@@ -1,5 +1,7 @@
 //! Keeping a replayed command off the network.
 
+use std::collections::BTreeMap;
+
 use rollbook_replay::http::{Listener, RefusingProxy};
 use rollbook_sources::launch::Launch;
 use serde::Serialize;
@@ -7,6 +9,17 @@ use serde::Serialize;
 use crate::failure::Result;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "npm_config_https_proxy"];
+
+/// The variables that lead a program to `proxy` for everything but Rollbook, which is at `origin`.
+pub(in crate::command) fn proxy_variables(proxy: &RefusingProxy, origin: &str) -> BTreeMap<String, String> {
+    // A gateway on another port of this machine must not be exempt.
+    let direct = ("no_proxy", origin.trim_start_matches("http://").to_owned());
+    let named = PROXY_VARIABLES.map(|name| (name, proxy.url())).into_iter().chain([direct]);
+    let in_both_cases =
+        named.flat_map(|(name, value)| [(name.to_ascii_uppercase(), value.clone()), (name.into(), value)]);
+    // Without this, Node's own `fetch` ignores the variables.
+    in_both_cases.chain([("NODE_USE_ENV_PROXY".into(), "1".into())]).collect()
+}
 
 /// What a replayed command can reach.
 pub(in crate::command) enum Network {
@@ -71,16 +84,9 @@ impl Network {
                 (command, "isolated", None)
             }
             Self::Proxied { proxy, .. } => {
-                for name in PROXY_VARIABLES {
-                    launch.set(name, proxy.url());
-                    launch.set(&name.to_ascii_uppercase(), proxy.url());
+                for (name, value) in proxy_variables(&proxy, &launch.origin) {
+                    launch.set(&name, value);
                 }
-                // A gateway on another port of this machine must not be exempt.
-                let own = launch.origin.trim_start_matches("http://").to_owned();
-                launch.set("no_proxy", &own);
-                launch.set("NO_PROXY", own);
-                // Without this, Node's own `fetch` ignores the variables.
-                launch.set("NODE_USE_ENV_PROXY", "1");
                 (super::command(&launch), "proxied", Some(proxy))
             }
             Self::Allowed => (super::command(&launch), "allowed", None),

@@ -121,6 +121,7 @@ fn run_client(
                 client::run(app, live.command.current_dir(folder.as_deref().unwrap_or(".".as_ref()))).await
             }
         };
+        ran.iter().for_each(|ran| live.proxy.note_client_stop(*ran));
         let (served, recorded) = live.finish().await?;
         Ok((ran?, served, recorded))
     })

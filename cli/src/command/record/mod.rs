@@ -58,7 +58,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         } else {
             app.err.line(format!("{doing}."));
             tokio::spawn(proxy.run(listener));
-            client::run(app, &mut client::command(&launch)).await
+            client::run(app, &mut client::command(&launch)).await.inspect(|ran| proxy.note_client_stop(*ran))
         };
         Ok::<_, Failure>((ran, proxy.finish().await?))
     })?;

@@ -63,7 +63,7 @@ pub(in crate::command) struct LiveServer {
     pub(in crate::command) server: Server,
     pub(in crate::command) plan: Plan,
     pub(in crate::command) command: tokio::process::Command,
-    proxy: Proxy,
+    pub(in crate::command) proxy: Proxy,
 }
 
 impl LiveServer {
@@ -133,7 +133,7 @@ impl ExtendOptions {
                 live.command.stdout(std::io::stderr());
             }
             tokio::spawn(live.server.run(listener));
-            let ran = client::run(app, &mut live.command).await;
+            let ran = client::run(app, &mut live.command).await.inspect(|ran| live.proxy.note_client_stop(*ran));
             Ok((ran, live.finish().await?))
         })?;
         let report = self.conclude(app, &saving, ended, ran?)?;

@@ -9,15 +9,17 @@ mod saving;
 mod summary;
 mod test_run;
 
+use std::collections::BTreeSet;
 use std::io::BufRead;
 
 use rollbook_replay::diff::Normalisers;
-use rollbook_replay::http::{Listener, Proxy, Server, Switch};
+use rollbook_replay::http::{Listener, Proxy, RefusingProxy, Server, Switch};
 use rollbook_sources::launch::DUMMY_KEY;
 use serde_json::{Map, Value, json};
 
 use self::protocol::{PROTOCOL, Problem, Reply, Request, Start, Variables};
 use self::test_run::TestRun;
+use super::client::network::proxy_variables;
 use super::client::vendors::VENDORS;
 use crate::failure::{Failure, Result};
 use crate::{App, Status};
@@ -34,8 +36,9 @@ pub(super) fn run(app: &mut App, _: &Arguments) -> Result<Status> {
     });
     crate::agent::block_on(async {
         let listener = Listener::bind("127.0.0.1:0").await?;
-        let mut state = State::default();
-        app.out.json(&greeting(&listener.origin()));
+        let offline = RefusingProxy::start_with(BTreeSet::new(), "the test's option to allow the network").await?;
+        app.out.json(&greeting(&listener.origin(), &offline));
+        let mut state = State { switch: Switch::default(), offline, test: None, forwarding: None };
         app.out.flush();
         tokio::spawn(state.switch.run(listener));
         while let Some(line) = lines.recv().await {
@@ -51,18 +54,25 @@ pub(super) fn run(app: &mut App, _: &Arguments) -> Result<Status> {
 }
 
 /// What a plugin must put in the environment of a test.
-fn greeting(origin: &str) -> Value {
+fn greeting(origin: &str, offline: &RefusingProxy) -> Value {
     let of_vendors = VENDORS.iter().flat_map(|it| it.url_variables.iter().map(|name| (*name, it.base_url(origin))));
     let urls: Map<_, _> = of_vendors
         .chain([("ROLLBOOK_BASE_URL", format!("{origin}/v1"))])
         .map(|(name, url)| (name.into(), url.into()))
         .collect();
-    json!({ "protocol": PROTOCOL, "urls": urls, "keys": VENDORS.map(|it| it.key_variables), "dummy_key": DUMMY_KEY })
+    json!({
+        "protocol": PROTOCOL,
+        "urls": urls,
+        "keys": VENDORS.map(|it| it.key_variables),
+        "dummy_key": DUMMY_KEY,
+        "offline": proxy_variables(offline, origin),
+    })
 }
 
-#[derive(Default)]
 struct State {
     switch: Switch,
+    /// The proxy for the child processes of replayed tests.
+    offline: RefusingProxy,
     test: Option<TestRun>,
     /// The server for unmarked tests, with the variables that it was made for.
     forwarding: Option<(Variables, Server)>,
@@ -80,6 +90,19 @@ impl State {
                 None => Ok(json!({})),
             },
             Request::Verdict { complete } => running?.verdict(complete).await.map(|()| json!({})),
+            Request::Stopped { raised } => {
+                running?.note_stop(!raised);
+                Ok(json!({}))
+            }
+            Request::RaisedIn { function } => {
+                running?.note_exception(&function);
+                Ok(json!({}))
+            }
+            Request::ClosePorts { ports } => {
+                self.offline.close_ports(ports);
+                Ok(json!({}))
+            }
+            Request::Refused => Ok(json!({ "refused": self.offline.refused() })),
             Request::Summary => Ok(summary::of(&running?.so_far().await?)),
             Request::Check(rules) => summary::check(&running?.so_far().await?, &rules),
             Request::Finish { passed } => {
@@ -95,6 +118,7 @@ impl State {
     fn start(&mut self, start: Start) -> Reply {
         self.switch.connect(None);
         self.test = None;
+        self.offline.clear_refused();
         let test = self.test.insert(TestRun::start(start)?);
         self.switch.connect(Some(test.server.clone()));
         Ok(json!({ "live": test.is_live() }))

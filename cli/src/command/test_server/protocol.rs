@@ -1,6 +1,6 @@
 //! What a plugin asks of the test server, and how a request fails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -31,6 +31,20 @@ pub(super) enum Request {
     Verdict {
         complete: bool,
     },
+    /// The agent has returned to the test, or has `raised` an exception that the test expects.
+    Stopped {
+        raised: bool,
+    },
+    /// A function of the user's, which may be a tool, has raised an exception.
+    RaisedIn {
+        function: String,
+    },
+    /// Refuse child processes these ports of this machine too.
+    ClosePorts {
+        ports: BTreeSet<u16>,
+    },
+    /// Say what the test's child processes were refused.
+    Refused,
     Summary,
     Check(Rules),
     Finish {

@@ -94,8 +94,20 @@ impl TestRun {
         Problem::new(message, Some(RecordMode::Extend))
     }
 
-    /// The run up to now, as its recording has it or would have it.
+    /// A replay needs no word of this, since its recording says how each run ended.
+    pub(super) fn note_stop(&self, has_returned: bool) {
+        // The proxy never sees a request that gets a fault, and an agent that gave up there did not stop by design.
+        let gave_up = self.start.faults.iter().any(|(request, _)| request.get() == self.server.requests_seen());
+        self.live.iter().for_each(|live| live.proxy.note_client_stop(has_returned && !gave_up));
+    }
+
+    pub(super) fn note_exception(&self, function: &str) {
+        self.live.iter().for_each(|live| live.proxy.note_client_exception(function));
+    }
+
+    /// The run up to now, as its recording has it or would have it. A test asks for it once its agent has returned.
     pub(super) async fn so_far(&self) -> Result<Trace, Problem> {
+        self.note_stop(true);
         self.verdict(false).await?;
         let Some(live) = &self.live else {
             return Ok(self.server.played()?.ok_or_else(|| Failure::new("no recording is being played"))?);
@@ -108,6 +120,7 @@ impl TestRun {
     /// Ends the run, and writes its recording if it `passed` and went live.
     pub(super) async fn finish(self, passed: bool) -> Reply {
         if passed {
+            self.note_stop(true);
             self.verdict(true).await?;
         }
         let Some(Live { proxy, store, file }) = self.live else { return Ok(json!({})) };

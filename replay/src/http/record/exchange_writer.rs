@@ -11,7 +11,7 @@ use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::log::Log;
 use rollbook_runtime::Secrets;
-use rollbook_sources::exchanges::{ResponseReader, SentRequest, Threads};
+use rollbook_sources::exchanges::{ResponseReader, SentRequest, Stop, Threads};
 use rollbook_sources::purpose::RequestOutline;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap};
 use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
@@ -35,6 +35,9 @@ pub(super) enum WriterMessage {
     ForkOf(String),
     /// A fork's own work starts with the next request to a model.
     GoingLive,
+    ClientStopped(Stop),
+    /// The client's function of this name has raised an exception.
+    ClientRaised(String),
     /// Asks for all that came before to be written, and for what has been recorded.
     Sync(tokio::sync::oneshot::Sender<Recorded>),
     Stop,
@@ -149,6 +152,11 @@ impl ExchangeWriter {
                 }
                 Ok(WriterMessage::ForkOf(parent)) => self.forked_from = Some(parent),
                 Ok(WriterMessage::GoingLive) => self.writer.before_next_request = self.forked_event(),
+                Ok(WriterMessage::ClientStopped(stop)) => {
+                    self.writer.now = Timestamp::now();
+                    self.threads.note_stop(stop, &mut self.writer);
+                }
+                Ok(WriterMessage::ClientRaised(function)) => self.threads.note_exception(&function, &mut self.writer),
                 Ok(WriterMessage::Sync(reply)) => {
                     self.writer.sync()?;
                     let _ = reply.send(self.recorded.clone());

@@ -17,6 +17,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use rollbook_runtime::http;
+use rollbook_sources::exchanges::Stop;
 use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
 use tokio::sync::watch;
@@ -111,6 +112,19 @@ impl Proxy {
         let _ = self.shared.to_writer.send(WriterMessage::Sync(reply));
         let recorded = synced.await.map_err(|_| Error::Writer)?;
         Ok(Recorded { refused: self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clone(), ..recorded })
+    }
+
+    /// Says that the client has stopped working on its runs so far, by design if it `has_succeeded` and otherwise by an
+    /// error. That decides whether a run whose last answer has a call is completed. More runs may follow.
+    pub fn note_client_stop(&self, has_succeeded: bool) {
+        let stop = if has_succeeded { Stop::Returned } else { Stop::Died };
+        let _ = self.shared.to_writer.send(WriterMessage::ClientStopped(stop));
+    }
+
+    /// Says that the client's `function` has raised an exception. A run that has an open call of that name has died in
+    /// it, unless another request follows.
+    pub fn note_client_exception(&self, function: &str) {
+        let _ = self.shared.to_writer.send(WriterMessage::ClientRaised(function.into()));
     }
 
     /// Takes requests until the future is dropped.

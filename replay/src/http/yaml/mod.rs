@@ -1,5 +1,6 @@
 //! Writing any session as a YAML recording: finding the traffic that it had, or would have had.
 
+mod aftermath;
 mod order;
 
 use std::collections::{HashMap, HashSet};
@@ -10,9 +11,9 @@ use rollbook_core::wire::Wire;
 use rollbook_core::wire::gemini::Route;
 use rollbook_sources::Agent;
 use rollbook_sources::exchanges::OWN_IDS_OPTION;
-use rollbook_sources::yaml::{Header, Placement, Received, Sent, Step, Writer};
+use rollbook_sources::yaml::{Aftermath, Header, Placement, Received, STATED_STATUSES, Sent, Step, Writer};
 use rollbook_trace::event::{CallStatus, Event, Gap, ItemKind, Origin, Owner, SidePurpose};
-use rollbook_trace::{Digest, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
+use rollbook_trace::{Call, CallId, Digest, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 
 use super::request::{Members, member};
 use super::serve::RecordedResponses;
@@ -60,7 +61,8 @@ struct Exporter<'a> {
     normalisers: Normalisers,
     /// The parts of requests that have been searched for the clock, and the readings that were found.
     searched: HashSet<Digest>,
-    reported_failures: HashSet<&'a str>,
+    calls_with_status: HashSet<CallId>,
+    aftermaths: HashMap<InferenceId, Aftermath>,
 }
 
 impl<'a> Exporter<'a> {
@@ -74,9 +76,10 @@ impl<'a> Exporter<'a> {
         }
         let is_by_proxy = session.not_recorded.contains(&Gap::ToolRuns);
         let is_known = Agent::by_name(&session.agent).is_some_and(|agent| agent.client.is_some());
+        let is_rebuilt = session.inferences.values().any(|inference| recorded_wire(trace, inference).is_none());
         Self {
             trace,
-            is_rebuilt: session.inferences.values().any(|inference| recorded_wire(trace, inference).is_none()),
+            is_rebuilt,
             is_by_proxy,
             has_labels: is_known || !is_by_proxy,
             conversations: HashMap::new(),
@@ -85,7 +88,8 @@ impl<'a> Exporter<'a> {
             fresh: Fresh::of(trace),
             normalisers: Normalisers::default(),
             searched: HashSet::new(),
-            reported_failures: HashSet::new(),
+            calls_with_status: HashSet::new(),
+            aftermaths: aftermath::of(trace, is_by_proxy && !is_rebuilt),
         }
     }
 
@@ -150,7 +154,8 @@ impl<'a> Exporter<'a> {
             is_compaction: matches!(inference.owner, Owner::Compaction(_)),
             turn: turn.map(|turn| turn.number as usize),
             own_ids: self.own_ids(inference),
-            failed_calls: self.newly_failed_calls(inference),
+            call_statuses: self.new_statuses(inference),
+            aftermath: self.aftermaths.remove(&inference.id).unwrap_or_default(),
         }
     }
 
@@ -163,17 +168,24 @@ impl<'a> Exporter<'a> {
         ids.into_iter().filter_map(Object::of).filter_map(named).collect()
     }
 
-    /// A transcript knows that a call failed where a request does not show it.
-    fn newly_failed_calls(&mut self, inference: &'a Inference) -> Vec<String> {
+    /// A transcript knows how a call ended where a request does not show it.
+    fn new_statuses(&mut self, inference: &'a Inference) -> Vec<(String, CallStatus)> {
         if self.is_by_proxy && !self.is_rebuilt {
             return Vec::new();
         }
         let session = self.trace.session();
+        // A reader tells a success by its exit code, and in a rebuilt session by the lack of another status.
+        let is_rebuilt = self.is_rebuilt;
+        let goes_without_saying = |call: &Call| {
+            let has_exit_code = call.result.as_ref().is_some_and(|result| result.exit_code.is_some());
+            call.status == CallStatus::Succeeded && (is_rebuilt || has_exit_code)
+        };
         let calls = session.seen_by(inference).filter_map(|entry| match entry.item.origin {
-            Origin::Tool(call) => session.calls.get(&call).filter(|call| call.status == CallStatus::Failed),
+            Origin::Tool(call) => session.calls.get(&call).filter(|call| STATED_STATUSES.contains(&call.status)),
             _ => None,
         });
-        calls.filter(|call| self.reported_failures.insert(&call.call_id)).map(|call| call.call_id.clone()).collect()
+        let calls = calls.filter(|call| !goes_without_saying(call));
+        calls.filter(|it| self.calls_with_status.insert(it.id)).map(|it| (it.call_id.clone(), it.status)).collect()
     }
 
     /// Whether a request is the first to hold some reading of the run's own clock. A replay accepts another date or time

@@ -1,5 +1,6 @@
 //! `record`: what passes through the proxy, and what reaches the disk.
 
+mod endings;
 mod frameworks;
 mod gemini;
 mod launching;

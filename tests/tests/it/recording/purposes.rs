@@ -147,7 +147,7 @@ fn a_summary_of_the_older_part_leaves_the_open_call_its_result() {
         },
     );
     assert_eq!(counts(&place), json!([1, {"completed": 1}, 2, {}, 1]));
-    assert!(place.trace().session().calls.values().all(|call| call.status.as_str() == "succeeded"));
+    assert!(place.trace().session().calls.values().all(|call| call.status.as_str() == "not_recorded"));
 }
 
 #[test]

@@ -219,13 +219,29 @@ fn a_secret_is_replaced_and_a_reading_of_the_clock_may_differ() {
 fn any_agents_session_becomes_a_recording_with_its_counts() {
     let counts = |trace: &Trace| {
         let stats = json!(trace.stats());
-        ["threads", "turns", "inferences", "tools", "tokens"].map(|key| stats[key].clone())
+        let mut calls: Vec<_> = trace.session().calls.values().map(|call| (&call.name, call.status.as_str())).collect();
+        calls.sort();
+        let keys = ["threads", "turns", "inferences", "tool_calls", "code_cells", "compactions", "tokens"];
+        json!([keys.map(|key| &stats[key]), calls])
     };
+    let agents = ["claude-code", "codex", "copilot", "gemini", "opencode", "qwen"];
+    let with_sub_agents = agents.map(|agent| format!("agents/{agent}/sub-agent"));
+    let compacted = ["pi", "qwen"].map(|agent| format!("agents/{agent}/compact-between-turns"));
+    let others = ["edits/copilot", "tour.rollbook"].map(String::from);
     let place = Place::new();
-    for agent in ["claude-code", "codex", "copilot", "gemini", "opencode", "qwen"] {
-        let trace = Trace::open(fixtures().join("agents").join(agent).join("sub-agent")).unwrap();
+    for path in with_sub_agents.iter().chain(&compacted).chain(&others) {
+        let trace = Trace::open(fixtures().join(path)).unwrap();
         place.write(FILE, export_yaml(&trace).unwrap());
-        assert_eq!(counts(&Trace::open(place.project().join(FILE)).unwrap()), counts(&trace), "{agent}");
+        assert_eq!(counts(&Trace::open(place.project().join(FILE)).unwrap()), counts(&trace), "{path}");
+    }
+}
+
+#[test]
+fn a_recording_has_no_time() {
+    let path = fixtures().join("yaml/chat.rollbook.yaml");
+    for command in ["stats", "show"] {
+        let printed = Place::new().run(&[command, path.to_str().unwrap()]).exits(0).stdout;
+        assert!(!printed.contains("0ms"), "{printed}");
     }
 }
 
@@ -243,6 +259,9 @@ fn a_mistake_is_an_error_with_its_line_and_another_layout_is_none() {
         ("text: 'no'", "call: look", ":8: a call needs an `id`"),
         ("    answer:\n      - text: 'no'\n", "", ":3: this step has no response"),
         ("    send:", "    keep: 3\n    send:", ":5: `keep` is more than the 0 messages"),
+        ("    send:", "    outcome: done\n    send:", ":5: `outcome` cannot be `done`"),
+        ("    send:", "    cell_calls: [{call: a, id: b}]\n    send:", ":5: a cell's call needs `cell`"),
+        ("    send:", "    cell_calls: [{call: a, id: b, cell: c}]\n    send:", "names the cell `c`"),
         ("    send:", "<<<<<<< HEAD\n    send:", "case.rollbook.yaml:"),
         ("'no'\n", "'no'\n---\nrollbook: 1\n", ":10: a recording is one YAML document"),
     ];

@@ -25,7 +25,7 @@ const HEADINGS: [&str; 7] = [
     "Script terminated",
 ];
 /// What Codex tells the model, in place of an output or in its heading, when a call did not succeed.
-const ERRORS: [(&str, CallStatus); 11] = [
+pub(super) const ERRORS: [(&str, CallStatus); 11] = [
     ("aborted by user", CallStatus::Interrupted),
     ("Script terminated", CallStatus::Interrupted),
     ("unsupported call: ", CallStatus::Invalid),

@@ -1,9 +1,10 @@
 //! How to tell Copilot CLI's requests apart. A header says what each is for, but nothing names its thread.
 
-use rollbook_core::event::{Origin, SidePurpose};
+use rollbook_core::ToolCall;
+use rollbook_core::event::{CallStatus, Origin, SidePurpose};
 
 use crate::purpose::Sign::{Header, NoTools, SystemHas};
-use crate::purpose::{Client, Purpose, Rule, origin_by_start};
+use crate::purpose::{Client, Purpose, Rule, StatedEnd, origin_by_start, success_by_start};
 
 const TYPE: &str = "x-interaction-type";
 
@@ -22,6 +23,7 @@ pub(super) const CLIENT: Client = Client {
         Rule::side(SidePurpose::Other, &[NoTools]),
     ],
     injected,
+    stated_end,
     compacts_in_background: true,
     ..Client::UNKNOWN
 };
@@ -34,4 +36,14 @@ fn injected(text: &str) -> Option<Origin> {
         ("<system_reminder>", Origin::Environment),
     ];
     origin_by_start(after_time.map_or(text, |(_, rest)| rest), &starts)
+}
+
+fn stated_end(call: &ToolCall, text: &str) -> Option<StatedEnd> {
+    if let Some((_, code)) = text.strip_suffix('>').and_then(|rest| rest.rsplit_once(" with exit code ")) {
+        let runs_commands =
+            call.command().is_some() || call.name.ends_with("_bash") || call.name.ends_with("_powershell");
+        return code.parse().ok().filter(|_| runs_commands).map(StatedEnd::Exited);
+    }
+    let is_updated = text.starts_with("File ") && text.ends_with(" updated with changes.");
+    success_by_start(text, &["Created file "]).or(is_updated.then_some(StatedEnd::Status(CallStatus::Succeeded)))
 }

@@ -1,5 +1,7 @@
 //! A thread's calls: those that the model makes through the API or in its text, and how each of them ends.
 
+use std::collections::HashSet;
+
 use rollbook_core::builder::{CallRequest, EventWriter, ThreadBuilder};
 use rollbook_core::event::{CallKind, CallResult, CallStatus, Event, Item, ItemKind, Origin, Requester, Role};
 use rollbook_core::{CallId, InferenceId, Payload, ToolCall, build};
@@ -8,7 +10,7 @@ use super::parsed_request::ParsedRequest;
 use crate::ToolKind;
 use crate::frameworks::{
     FINAL_ANSWER, Framework, Offer, Persona, Program, ProgramEnd, Reading, Speaker, TextProtocol, answer_in,
-    is_text_program,
+    is_text_program, opens_as_error,
 };
 use crate::purpose::Client;
 use crate::traffic::call_kind;
@@ -32,6 +34,15 @@ pub(super) struct AnsweredCall {
     pub(super) id: CallId,
     pub(super) call: ToolCall,
     pub(super) output: Option<Payload>,
+    status: CallStatus,
+}
+
+impl AnsweredCall {
+    pub(super) fn shows_no_error(&self) -> bool {
+        let is_plain = |output: &Payload| !opens_as_error(&output.held_text());
+        self.status == CallStatus::Succeeded
+            || (self.status == CallStatus::NotRecorded && self.output.as_ref().is_some_and(is_plain))
+    }
 }
 
 pub(super) struct Calls {
@@ -51,6 +62,8 @@ pub(super) struct Calls {
     handoff_call: Option<CallId>,
     /// How many calls the model has written in its text.
     written: u32,
+    /// The tools that gave the model a result that was no error, since the last prompt. A run does not stop at those.
+    went_on_after: HashSet<String>,
 }
 
 impl Calls {
@@ -67,6 +80,7 @@ impl Calls {
             plain_answer: None,
             handoff_call: None,
             written: 0,
+            went_on_after: HashSet::new(),
         }
     }
 
@@ -143,6 +157,38 @@ impl Calls {
         self.list.push(Call { id, call, is_open: true, has_child: false, final_status, is_in_text });
     }
 
+    pub(super) fn has_open_final(&self) -> bool {
+        self.open().any(|call| call.final_status.is_some())
+    }
+
+    fn may_be_final(&self, call: &Call) -> bool {
+        !call.is_in_text && !self.went_on_after.contains(&call.call.name) && !self.offer.is_handoff(&call.call.name)
+    }
+
+    /// Whether a program that asks for nothing more may have meant to stop at an open call. If not, it has given up, as
+    /// it does at a limit of steps.
+    pub(super) fn may_end_run(&self) -> bool {
+        !self.framework.ends_by_call && !self.offer.names_a_final_tool() && self.open().any(|it| self.may_be_final(it))
+    }
+
+    /// Takes open calls as final, since the run is known to have ended with them.
+    pub(super) fn make_final(&mut self) {
+        let open: Vec<_> = (0..self.list.len()).filter(|at| self.list[*at].is_open).collect();
+        let likely: Vec<_> = open.iter().copied().filter(|at| self.may_be_final(&self.list[*at])).collect();
+        for at in if likely.is_empty() { open } else { likely } {
+            self.list[at].final_status = Some(CallStatus::NotRecorded);
+        }
+    }
+
+    /// Takes no open call as final, since the run is known to have died.
+    pub(super) fn make_none_final(&mut self) {
+        self.list.iter_mut().for_each(|call| call.final_status = None);
+    }
+
+    pub(super) fn note_prompt(&mut self) {
+        self.went_on_after.clear();
+    }
+
     /// The answer that an open final call gives, if that is plain to see.
     pub(super) fn final_answer(&self) -> Option<String> {
         let Call { call, is_in_text, .. } = self.open().find(|call| call.final_status.is_some())?;
@@ -212,7 +258,7 @@ impl Calls {
         let call = &mut self.list[at];
         builder.close_call(out, call.id, status, if status == CallStatus::Succeeded { "" } else { NO_RESULT });
         call.is_open = false;
-        self.answered.push(AnsweredCall { id: call.id, call: call.call.clone(), output: None });
+        self.answered.push(AnsweredCall { id: call.id, call: call.call.clone(), output: None, status });
     }
 
     /// Writes the calls that the program in `cell` is known to have made. What they returned stayed inside it.
@@ -246,7 +292,11 @@ impl Calls {
         if result.status == CallStatus::NotRecorded && (self.handoff_call == Some(call.id) || is_answer()) {
             result.status = CallStatus::Succeeded;
         }
-        self.answered.push(AnsweredCall { id: call.id, call: call.call.clone(), output: Some(result.output.clone()) });
+        if call.final_status.is_none() && matches!(result.status, CallStatus::Succeeded | CallStatus::NotRecorded) {
+            self.went_on_after.insert(call.call.name.clone());
+        }
+        let output = Some(result.output.clone());
+        self.answered.push(AnsweredCall { id: call.id, call: call.call.clone(), output, status: result.status });
         builder.finish_call(out, call.id, result);
         call.is_open = false;
     }
@@ -272,7 +322,7 @@ impl Calls {
 
     /// Ends the calls of a last answer that had a final call. The result of that never goes to the model.
     pub(super) fn end_final(&mut self, builder: &mut ThreadBuilder, out: &mut dyn EventWriter) {
-        if self.open().any(|call| call.final_status.is_some()) {
+        if self.has_open_final() {
             self.abandon(|_| true, builder, out);
         }
     }

@@ -15,9 +15,15 @@ pub(super) struct PendingCompaction {
     /// How many attempts in a row have not completed, and the error of the last.
     pub(super) incomplete_attempts: u32,
     pub(super) error: Option<Failure>,
+    /// Whether it is known to have happened, though no request for its summary was recorded.
+    pub(super) is_stated: bool,
 }
 
 impl PendingCompaction {
+    pub(super) fn stated() -> Self {
+        Self { summary: Some(String::new()), is_stated: true, ..Self::default() }
+    }
+
     pub(super) fn note_response(&mut self, response: &Response) {
         self.error = response.error.clone();
         if response.status != InferenceStatus::Completed {

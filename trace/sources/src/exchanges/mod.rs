@@ -18,4 +18,5 @@ pub use self::members::{Members, STREAMING_FIELDS, elements, items, member, with
 pub use self::own_ids::{CACHE_KEY, ID_FIELDS, OWN_IDS_OPTION, UUID, own_ids};
 pub use self::parsed_request::{SentRequest, settings};
 pub use self::response_reader::ResponseReader;
+pub use self::thread::Stop;
 pub use self::threads::Threads;

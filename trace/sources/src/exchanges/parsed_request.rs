@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use crate::frameworks::{ErrorMark, Framework, Offer, Opening, Reading, TextProtocol};
-use crate::purpose::{Client, Purpose, RequestLabels, RequestOutline};
+use crate::purpose::{Client, Purpose, RequestLabels, RequestOutline, StatedEnd};
 use crate::traffic::{self, Heading};
 use bytes::Bytes;
 use rollbook_core::build;
@@ -248,11 +248,21 @@ impl<'a> ParsedRequest<'a> {
             let line = text.strip_prefix("Exit code").filter(|_| call.command().is_some())?.lines().next()?;
             line.trim_matches([':', ' ']).parse().ok()
         };
-        let exit_code = heading.as_ref().and_then(|heading| heading.exit_code).or_else(stated);
+        let stated_end = self.client.and_then(|client| (client.stated_end)(call, &text));
+        let exit_code = match stated_end {
+            Some(StatedEnd::Exited(code)) => Some(code),
+            _ => heading.as_ref().and_then(|heading| heading.exit_code).or_else(stated),
+        };
         let polled = || member(&call.input, "session_id")?.parse().ok();
         let process = heading.as_ref().and_then(|heading| heading.process.or_else(polled));
-        let has_failed = self.is_error(at) || exit_code.is_some_and(|code| code != 0);
-        let status = if has_failed { CallStatus::Failed } else { CallStatus::Succeeded };
+        let is_running = heading.as_ref().is_some_and(|heading| heading.process.is_some());
+        let status = match (self.error_mark(at), exit_code, stated_end) {
+            (ErrorMark::Set, ..) | (_, Some(..0 | 1..), _) => CallStatus::Failed,
+            (_, Some(0), _) => CallStatus::Succeeded,
+            (_, None, Some(StatedEnd::Status(status))) => status,
+            (ErrorMark::Impossible, ..) if !is_running => CallStatus::NotRecorded,
+            _ => CallStatus::Succeeded,
+        };
         let result = CallResult::new(status, &text[heading.map_or(0, |heading| heading.len)..]);
         build!(CallResult { exit_code, process, images, ..result })
     }

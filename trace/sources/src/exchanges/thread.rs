@@ -20,6 +20,15 @@ use super::parsed_request::{ItemIdentity, ParsedRequest};
 
 type Entry = ContextEntry<ItemIdentity>;
 
+/// How a program stopped working on its runs. Its requests cannot show that, since no last result reaches the model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// It returned, or exited with success.
+    Returned,
+    /// It raised an exception, failed or was killed.
+    Died,
+}
+
 /// How a request goes on from its thread.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Continuation {
@@ -73,6 +82,8 @@ pub(super) struct Thread {
     pub(super) calls: Calls,
     pub(super) spawn: Option<Spawn>,
     pub(super) has_delivered: bool,
+    /// Whether it is a sub-agent whose call got a result that is no error while its turn was running.
+    pub(super) has_returned: bool,
     /// What its first request had beside its conversation.
     first_setup: (String, Option<Payload>),
     last_prompt: String,
@@ -93,6 +104,8 @@ pub(super) struct Thread {
     /// The attempts at the current step that did not complete, with the error of each that failed.
     incomplete_attempts: Vec<Option<Failure>>,
     answers: u32,
+    /// The latest request after which the program was seen to stop.
+    stopped_after: Option<InferenceId>,
 }
 
 impl Thread {
@@ -118,6 +131,7 @@ impl Thread {
             calls: Calls::new(request),
             spawn: None,
             has_delivered: false,
+            has_returned: false,
             first_setup: (request.sent.outline.system.clone(), request.settings.tools.clone()),
             last_prompt: String::new(),
             last_sent: Vec::new(),
@@ -131,6 +145,7 @@ impl Thread {
             turn_name: None,
             incomplete_attempts: Vec::new(),
             answers: 0,
+            stopped_after: None,
         }
     }
 
@@ -181,6 +196,15 @@ impl Thread {
     /// Whether `request` quotes the summary that the client has just asked for.
     pub(super) fn is_summarised_in(&self, request: &ParsedRequest<'_>) -> bool {
         self.compaction.as_ref().is_some_and(|it| it.quoted_in(request, 0..request.items.len()).is_some())
+    }
+
+    /// Whether it has been summarised, and no request has shown the effect yet.
+    pub(super) fn has_summary(&self) -> bool {
+        self.compaction.as_ref().is_some_and(|it| it.summary.is_some())
+    }
+
+    pub(super) fn note_compaction(&mut self) {
+        self.compaction = Some(PendingCompaction::stated());
     }
 
     pub(super) fn is_start_of(&self, request: &ParsedRequest<'_>) -> bool {
@@ -320,6 +344,11 @@ impl Thread {
         }
         if let Some((at, _)) = changes.new.iter().rfind(|(_, item)| item.origin == Origin::User) {
             self.last_prompt = request.text(*at);
+            let has_result = changes.new.iter().any(|(_, item)| self.open_call(item).is_some());
+            if has_result && request.framework.adds_no_prompts && changes.handoff.is_none() && self.calls.may_end_run()
+            {
+                self.complete_turn(out);
+            }
         }
         self.last_sent = steps_of(request).map(|at| request.items[at].digest).collect();
     }
@@ -329,8 +358,7 @@ impl Thread {
     fn is_carried_by(&self, request: &ParsedRequest<'_>) -> bool {
         let last = self.items().filter(|item| item.kind != ItemKind::Reasoning).last();
         let has_last = last.is_none_or(|last| request.items.iter().any(|item| item.digest == last.digest));
-        let has_summary = self.compaction.as_ref().is_some_and(|it| it.summary.is_some());
-        (has_last || request.is_partial()) && !has_summary && self.open_step.is_none()
+        (has_last || request.is_partial()) && !self.has_summary() && self.open_step.is_none()
     }
 
     /// Writes what made the context become what `request` carries.
@@ -374,6 +402,9 @@ impl Thread {
         self.context.replace_from(out, 0, kept(&found));
 
         let has_prompt = late.iter().any(|(at, item)| item.origin == Origin::User && Some(*at) != summary);
+        if has_prompt {
+            self.calls.note_prompt();
+        }
         let may_interrupt = last_result.is_none() && !is_compacted;
         self.follow_turn(request, has_prompt, may_interrupt, goes_on, out);
         handoff.map(|event| out.write(event));
@@ -442,6 +473,10 @@ impl Thread {
         let own = self.items().skip(continuation.given).filter(|item| item.is_answer()).count();
         let lacks_answers = found.iter().flatten().filter(|entry| entry.note.is_answer()).count() < own;
         let marked = new.iter().find(|(_, item)| item.origin == Origin::Summary).map(|(at, _)| *at);
+        if self.compaction.as_ref().is_some_and(|it| it.is_stated) {
+            let messages = new.iter().filter(|(_, item)| item.kind == ItemKind::Message(Role::User));
+            return (true, marked.or(messages.map(|(at, _)| *at).next()));
+        }
         if let Some(compaction) = &self.compaction {
             // A summary may be word for word the one before it, and then no item is new.
             let summary = marked.or_else(|| compaction.quoted_in(request, new.iter().map(|(at, _)| *at)));
@@ -560,6 +595,47 @@ impl Thread {
         if self.calls.open_all(inference, requested, &self.last_answer, &mut self.builder, out) {
             self.final_answer = self.calls.final_answer().unwrap_or_else(|| self.last_answer.clone());
             self.builder.end_turn(out, Outcome::Completed, None);
+        }
+    }
+
+    /// The program has stopped working on its runs. Only the first word of that after a request counts. `is_latest` says
+    /// that no other thread has sent a request since.
+    pub(super) fn note_stop(&mut self, stop: Stop, is_latest: bool, out: &mut dyn EventWriter) {
+        let is_waiting = self.open_step.is_some() || !self.incomplete_attempts.is_empty();
+        if self.client.is_some() || is_waiting {
+            return;
+        }
+        let is_new = self.stopped_after.replace(self.latest_request) != Some(self.latest_request);
+        let has_returned = self.parent.is_none() || self.has_returned;
+        match stop {
+            Stop::Returned if is_new && has_returned && self.calls.may_end_run() => self.complete_turn(out),
+            Stop::Died if is_new && is_latest => self.undo_final_call(out),
+            Stop::Returned | Stop::Died => {}
+        }
+    }
+
+    /// The program's `function` has raised. If an open call has that name, the run has died unless it goes on.
+    pub(super) fn note_exception(&mut self, function: &str, out: &mut dyn EventWriter) {
+        if self.calls.open().any(|call| call.call.name == function) {
+            self.note_stop(Stop::Died, true, out);
+        }
+    }
+
+    /// Ends the running turn at the calls of its last answer.
+    pub(super) fn complete_turn(&mut self, out: &mut dyn EventWriter) {
+        if self.is_in_turn() {
+            self.calls.make_final();
+            self.final_answer = self.calls.final_answer().unwrap_or_else(|| self.last_answer.clone());
+            self.builder.end_turn(out, Outcome::Completed, None);
+        }
+    }
+
+    /// Takes back the end of a turn whose program died in its final call.
+    pub(super) fn undo_final_call(&mut self, out: &mut dyn EventWriter) {
+        if let Some(turn) = self.last_turn.filter(|_| self.calls.has_open_final()) {
+            self.calls.make_none_final();
+            self.builder.reopen_turn(turn);
+            self.builder.end_turn(out, Outcome::Unfinished, None);
         }
     }
 

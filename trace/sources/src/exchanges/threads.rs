@@ -5,7 +5,7 @@
 //! 3. The thread whose latest request it repeats, with a framework's report on the answer.
 //! 4. The thread in which the model said the last thing that the request repeats. Its history was edited.
 //! 5. The thread whose summary it quotes, if the client said that it was compacting.
-//! 6. The thread that the client names, if they have a message in common.
+//! 6. The thread that the client names, if they have a message in common or it has just been summarised.
 //! 7. The thread that another agent takes over, with part of its history or with a few items more.
 //! 8. A longer thread under the same settings, if the request quotes the summary that was just made of it.
 //!
@@ -21,13 +21,13 @@ use bytes::Bytes;
 use rollbook_core::InferenceId;
 use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, ThreadBuilder};
-use rollbook_core::event::{Exchange, ItemKind, Response, SidePurpose};
+use rollbook_core::event::{Exchange, ItemKind, Outcome, Response, SidePurpose};
 use rollbook_core::json::Object;
 
 use super::compaction::MIN_QUOTE_BYTES;
 use super::parsed_request::{ParsedRequest, PieceCache, SentRequest};
 use super::spawns::{answers_since_open_calls, awaits_sub_agent, children_of, link_by_result, spawning_call};
-use super::thread::{Continuation, Spawn, Thread};
+use super::thread::{Continuation, Spawn, Stop, Thread};
 
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
 const WARM_THREADS: usize = 256;
@@ -81,6 +81,37 @@ impl Threads {
         self.responses.extend(id.map(|id| (id, (at, self.threads[at].len()))));
     }
 
+    /// Writes what follows for the runs so far from how their program stopped. It may start others later.
+    pub fn note_stop(&mut self, stop: Stop, out: &mut dyn EventWriter) {
+        let latest = self.threads.iter().filter(|it| it.side.is_none()).map(|it| it.latest_request).max();
+        for thread in self.threads.iter_mut().filter(|it| it.side.is_none()) {
+            thread.note_stop(stop, Some(thread.latest_request) == latest, out);
+        }
+    }
+
+    /// Takes note that the program's `function`, which may be a tool, has raised an exception.
+    pub fn note_exception(&mut self, function: &str, out: &mut dyn EventWriter) {
+        self.threads.iter_mut().for_each(|thread| thread.note_exception(function, out));
+    }
+
+    /// Writes that the turn of `request`, which has just been answered, is known to have had this outcome there.
+    pub(crate) fn note_outcome(&mut self, request: InferenceId, outcome: Outcome, out: &mut dyn EventWriter) {
+        match self.thread_of_latest(request) {
+            Some(thread) if outcome == Outcome::Completed => thread.complete_turn(out),
+            Some(thread) => thread.undo_final_call(out),
+            None => {}
+        }
+    }
+
+    /// The conversation is known to have been compacted after `request`, which has just been answered.
+    pub(crate) fn note_compaction(&mut self, request: InferenceId) {
+        self.thread_of_latest(request).into_iter().for_each(Thread::note_compaction);
+    }
+
+    fn thread_of_latest(&mut self, request: InferenceId) -> Option<&mut Thread> {
+        self.threads.iter_mut().rfind(|thread| thread.latest_request == request)
+    }
+
     pub fn close(&mut self, out: &mut dyn EventWriter) {
         self.threads.iter_mut().for_each(|thread| thread.close(out));
     }
@@ -90,6 +121,7 @@ impl Threads {
         for answered in std::mem::take(&mut self.threads[parent].calls.answered) {
             link_by_result(&mut self.threads, parent, &answered, out);
             for child in children_of(&self.threads, answered.id) {
+                self.threads[child].has_returned = self.threads[child].is_in_turn() && answered.shows_no_error();
                 if self.threads[child].hand_back(out) {
                     let thread = self.threads[child].builder.id();
                     out.write(build!(Event::ResultDelivered { thread, call: Some(answered.id) }));
@@ -136,7 +168,7 @@ impl Threads {
             .and_then(|answer| latest(&|thread| thread.said(answer)))
             .or_else(|| latest(&|thread| thread.is_summarised_in(request)))
             .or_else(|| latest(&|thread| !may_be_copy && answer.is_some_and(|answer| thread.has(answer))))
-            .or_else(|| latest(&|thread| thread.name.is_some() && shares(thread)));
+            .or_else(|| latest(&|thread| thread.name.is_some() && (shares(thread) || thread.has_summary())));
         if let Some(at) = edited {
             return Some((at, Continuation { given: 0, summary: self.quoted_summary(&self.threads[at], request) }));
         }

@@ -71,6 +71,19 @@ impl Offer {
     ///
     /// A framework asks again if it refuses an answer. A program's own tool may raise, and the run end all the same.
     pub(crate) fn final_status(&self, framework: &Framework, call: &ToolCall) -> Option<CallStatus> {
+        let is_submit_command = call.command().is_some_and(|command| submits(&command));
+        if is_submit_command || self.is_output_tool(framework, &call.name) {
+            return Some(CallStatus::Succeeded);
+        }
+        self.status_by_wording(&call.name)
+    }
+
+    /// Whether the name or the description of some tool says that it ends a run.
+    pub(crate) fn names_a_final_tool(&self) -> bool {
+        self.names().any(|name| self.status_by_wording(name).is_some())
+    }
+
+    fn status_by_wording(&self, tool: &str) -> Option<CallStatus> {
         fn whole(names: &str) -> Regex {
             Regex::new(&format!("^(?:{names})$")).expect("the pattern is valid")
         }
@@ -78,12 +91,11 @@ impl Offer {
         static FINAL_NAME: LazyLock<Regex> = LazyLock::new(|| whole(FINAL_NAMES));
         static DESCRIPTION: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(&format!("(?i-u){FINAL_DESCRIPTIONS}")).expect("the pattern is valid"));
-        let name = snake_case(&call.name);
-        let is_submit_command = call.command().is_some_and(|command| submits(&command));
-        if OUTPUT_NAME.is_match(&name) || self.is_output_tool(framework, &call.name) || is_submit_command {
+        let name = snake_case(tool);
+        if OUTPUT_NAME.is_match(&name) {
             return Some(CallStatus::Succeeded);
         }
-        let is_final = FINAL_NAME.is_match(&name) || DESCRIPTION.is_match(self.description(&call.name).trim());
+        let is_final = FINAL_NAME.is_match(&name) || DESCRIPTION.is_match(self.description(tool).trim());
         is_final.then_some(CallStatus::NotRecorded)
     }
 

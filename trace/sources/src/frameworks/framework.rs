@@ -86,6 +86,8 @@ pub(crate) struct Framework {
     pub(crate) flattens_history: bool,
     /// Whether only a final call ends a run. After an answer without a call it asks again.
     pub(crate) ends_by_call: bool,
+    /// Whether it adds no message in the user's role to a run, so that one which comes with a result starts another.
+    pub(crate) adds_no_prompts: bool,
 }
 
 impl Framework {
@@ -100,6 +102,7 @@ impl Framework {
         prompts: Prompts::Unmarked,
         flattens_history: false,
         ends_by_call: false,
+        adds_no_prompts: false,
     };
 
     pub(super) fn sent(&self, request: &Opening<'_>) -> bool {

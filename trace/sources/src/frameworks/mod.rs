@@ -24,4 +24,4 @@ pub(crate) use self::messages::Speaker;
 pub(crate) use self::programs::{Program, ProgramEnd};
 pub use self::programs::{functions_in, unseen_tools};
 pub use self::results::structured_value;
-pub(crate) use self::results::{ErrorMark, Reading};
+pub(crate) use self::results::{ErrorMark, Reading, opens_as_error};

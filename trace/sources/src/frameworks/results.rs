@@ -136,7 +136,7 @@ fn is_said(value: &Value) -> bool {
     }
 }
 
-fn opens_as_error(text: &str) -> bool {
+pub(crate) fn opens_as_error(text: &str) -> bool {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)^\s*(?:[a-z_.]+ ){0,2}[a-z_.]*(?:error|exception|fail|traceback)")
             .expect("the pattern is valid")

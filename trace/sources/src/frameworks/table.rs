@@ -59,6 +59,7 @@ static FRAMEWORKS: &[Framework] = &[
         signs: &[&[Product("Agents/Python")], &[Product("Agents/JavaScript")], &[Product("openai-agents")]],
         marks_errors: MarksErrors::Never,
         output_tools: OutputTools::None,
+        adds_no_prompts: true,
         ..Framework::NONE
     },
     Framework { name: Some("vercel-ai"), signs: &[&[Product("ai")], &[Product("vercel-ai")]], ..Framework::NONE },

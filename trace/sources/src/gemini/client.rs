@@ -24,6 +24,7 @@ pub(super) const CLIENT: Client = Client {
         Rule::side(SidePurpose::Other, &[NoTools]),
     ],
     injected,
+    stated_end: crate::transcript::parts::stated_end,
     final_tool: Some("complete_task"),
     ..Client::UNKNOWN
 };

@@ -1,10 +1,11 @@
 //! How to tell OpenCode's requests apart. Headers name the session and its parent, and a title or a summary has a system
 //! prompt of its own.
 
-use rollbook_core::event::{Origin, SidePurpose};
+use rollbook_core::ToolCall;
+use rollbook_core::event::{CallStatus, Origin, SidePurpose};
 
 use crate::purpose::Sign::{NoTools, SystemHas};
-use crate::purpose::{Client, Purpose, Rule, origin_by_start};
+use crate::purpose::{Client, Purpose, Rule, StatedEnd, origin_by_start, success_by_start};
 
 pub(super) const CLIENT: Client = Client {
     user_agent: Some("opencode"),
@@ -18,6 +19,7 @@ pub(super) const CLIENT: Client = Client {
     thread_headers: &["x-opencode-session-id", "x-session-id", "x-session-affinity"],
     parent_headers: &["x-opencode-parent-session-id", "x-parent-session-id"],
     injected,
+    stated_end,
     ..Client::UNKNOWN
 };
 
@@ -29,4 +31,17 @@ fn injected(text: &str) -> Option<Origin> {
         ("<system-reminder>", Origin::Environment),
     ];
     origin_by_start(text, &starts)
+}
+
+fn stated_end(call: &ToolCall, text: &str) -> Option<StatedEnd> {
+    if call.name == super::tools::INVALID {
+        return Some(StatedEnd::Status(CallStatus::Invalid));
+    }
+    // The model is never told a command's exit code, and on no API is a failed one marked as an error.
+    if call.command().is_some() {
+        return Some(StatedEnd::Status(CallStatus::NotRecorded));
+    }
+    let is_delivered = text.starts_with("<task ") && text.lines().next()?.contains(r#"state="completed""#);
+    let starts = ["Wrote file successfully.", "Edit applied successfully.", "Success. Updated the ", "<path>"];
+    success_by_start(text, &starts).or(is_delivered.then_some(StatedEnd::Status(CallStatus::Succeeded)))
 }

@@ -1,9 +1,10 @@
 //! How to tell pi's requests apart. It sends its SDK's headers, so only its system prompts show that it is pi.
 
-use rollbook_core::event::{Origin, SidePurpose};
+use rollbook_core::ToolCall;
+use rollbook_core::event::{CallStatus, Origin, SidePurpose};
 
 use crate::purpose::Sign::{LastHas, SystemHas};
-use crate::purpose::{Client, Purpose, Rule, origin_by_start};
+use crate::purpose::{Client, Purpose, Rule, StatedEnd, origin_by_start, success_by_start};
 
 const SUMMARISER: &str =
     "You are a context summarization assistant. Your task is to read a conversation between a user";
@@ -15,6 +16,7 @@ pub(super) const CLIENT: Client = Client {
         Rule::new(Purpose::Compaction, &[SystemHas(SUMMARISER)]),
     ],
     injected,
+    stated_end,
     ..Client::UNKNOWN
 };
 
@@ -24,4 +26,15 @@ fn injected(text: &str) -> Option<Origin> {
         ("The following is a summary of a branch", Origin::Notice),
     ];
     origin_by_start(text, &starts)
+}
+
+fn stated_end(call: &ToolCall, text: &str) -> Option<StatedEnd> {
+    if call.command().is_none() {
+        return success_by_start(text, &["Successfully wrote ", "Successfully replaced "]);
+    }
+    let last = text.lines().next_back()?;
+    if last == "Command aborted" || last.starts_with("Command timed out after ") {
+        return Some(StatedEnd::Status(CallStatus::Failed));
+    }
+    last.strip_prefix("Command exited with code ")?.parse().ok().map(StatedEnd::Exited)
 }

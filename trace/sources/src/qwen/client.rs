@@ -29,6 +29,7 @@ pub(super) const CLIENT: Client = Client {
         Rule::side(SidePurpose::Other, &[NoTools]),
     ],
     injected,
+    stated_end: crate::transcript::parts::stated_end,
     ..Client::UNKNOWN
 };
 

@@ -1,6 +1,7 @@
 //! Reading messages that are lists of the Gemini API's parts. Gemini CLI keeps them so, and so does Qwen Code, which
 //! began as a fork of it and has many of its tools and their words.
 
+use rollbook_core::ToolCall;
 use rollbook_core::builder::CallRequest;
 use rollbook_core::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role};
 use rollbook_core::json::{self, Object, Raw, quote};
@@ -10,6 +11,7 @@ use super::{Invocation, Part, ToolResult, blocks};
 use crate::derived::At;
 use crate::items::{self, as_string};
 use crate::lines::RawLine;
+use crate::purpose::{StatedEnd, success_by_start};
 use crate::tool::{ToolKind, Tools};
 
 const CALL_KEY: &str = "functionCall";
@@ -144,7 +146,7 @@ fn result(line: RawLine<'_>, text: &str, mut function: Object<'_>) -> ToolResult
     let mut answer = ToolResult::new(call_id(&function), json, CallResult::new(status, output));
     let shown = shown.map(blocks::raw_text).unwrap_or_default();
     if is_command {
-        answer.result.exit_code = exit_code(shown, status);
+        answer.result.exit_code = shown.strip_suffix('"').and_then(|shown| exit_code(shown, "\\n", status));
         if answer.result.exit_code.is_some_and(|code| code != 0) {
             answer.result.status = CallStatus::Failed;
         }
@@ -153,12 +155,22 @@ fn result(line: RawLine<'_>, text: &str, mut function: Object<'_>) -> ToolResult
     answer
 }
 
-/// The exit status in what a shell call showed the model, which is still escaped. Gemini CLI leaves out a 0.
-fn exit_code(shown: &str, status: CallStatus) -> Option<i32> {
-    let mut rest = shown.strip_suffix('"')?;
+/// How a call ended, by the `text` that the model was sent. An API other than Gemini's may have no mark for an error.
+pub(crate) fn stated_end(call: &ToolCall, text: &str) -> Option<StatedEnd> {
+    if call.name == SHELL {
+        return exit_code(text, "\n", CallStatus::NotRecorded).map(StatedEnd::Exited);
+    }
+    let is_updated = text.starts_with("The file: ") && text.lines().next()?.contains(" has been updated.");
+    let starts = ["Successfully created ", "Successfully overwrote ", "Created new file"];
+    success_by_start(text, &starts).or(is_updated.then_some(StatedEnd::Status(CallStatus::Succeeded)))
+}
+
+/// The exit status in what a shell call showed the model, whose lines end in `newline`. Gemini CLI leaves out a 0.
+fn exit_code(shown: &str, newline: &str, status: CallStatus) -> Option<i32> {
+    let mut rest = shown;
     let mut was_signalled = false;
     for trailer in TRAILERS {
-        let Some((before, last)) = rest.rsplit_once("\\n") else { break };
+        let Some((before, last)) = rest.rsplit_once(newline) else { break };
         let Some(value) = last.strip_prefix(trailer) else { continue };
         if trailer == EXIT_CODE {
             return value.parse().ok();
@@ -167,7 +179,8 @@ fn exit_code(shown: &str, status: CallStatus) -> Option<i32> {
         rest = before;
     }
     // A command that was cancelled, or that still runs in the background, is told of in other words.
-    let ran_to_its_end = shown.strip_prefix("<untrusted_context>\\n").unwrap_or(shown).starts_with("Output: ");
+    let inside = shown.strip_prefix("<untrusted_context>").and_then(|rest| rest.strip_prefix(newline));
+    let ran_to_its_end = inside.unwrap_or(shown).starts_with("Output: ");
     (ran_to_its_end && !was_signalled && status == CallStatus::Succeeded).then_some(0)
 }
 

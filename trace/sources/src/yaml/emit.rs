@@ -12,7 +12,7 @@ use super::node::{Node, Value};
 /// A list or a map goes on one line if that line is no longer than this.
 const WIDTH: usize = 116;
 /// The keys of a step whose elements get their own lines, however short they are.
-const LISTED: [&str; 3] = ["send", "answer", "tools"];
+const LISTED: [&str; 4] = ["send", "answer", "tools", "cell_calls"];
 /// The settings that are written once, and named when a later step goes back to them.
 const SHARED: [&str; 3] = ["system", "tools", "options"];
 const MIN_SHARED_BYTES: usize = 80;

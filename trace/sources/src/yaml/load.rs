@@ -5,19 +5,20 @@ use std::collections::HashMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use rollbook_core::event::{Ending, Exchange, Gap, SidePurpose};
+use rollbook_core::event::{CallStatus, Ending, Exchange, Gap, SidePurpose};
 use rollbook_core::wire::Wire;
 use rollbook_core::{Timestamp, build};
 
+use super::aftermath::{self, Aftermath};
 use super::message::{self, REPEAT};
 use super::node::{Checked, Node};
 use super::settings::{self, Conversation, PREVIOUS};
 use super::stream::Document;
-use super::traffic::{Header, Placement, Received, Sent, Step, VERSION};
+use super::traffic::{Header, Placement, Received, STATED_STATUSES, Sent, Step, VERSION};
 use super::{answer, echo};
 use crate::exchanges::Members;
 
-const PLACEMENT_KEYS: [&str; 6] = ["conversation", "parent", "side", "turn", "compaction", "failed"];
+const PLACEMENT_KEYS: [&str; 5] = ["conversation", "parent", "side", "turn", "compaction"];
 const SEND_KEYS: [&str; 3] = ["keep", "send", PREVIOUS];
 const ANSWER_KEYS: [&str; 5] = ["answer", "chunks", "stop", "response_id", "usage"];
 const RAW_RESPONSE_KEYS: [&str; 5] = ["status", "body", "body_base64", "ending", "reason"];
@@ -91,6 +92,8 @@ impl Loader {
             &ANSWER_KEYS,
             &RAW_RESPONSE_KEYS,
             &PLACEMENT_KEYS,
+            &STATED_STATUSES.map(CallStatus::as_str),
+            &aftermath::KEYS,
             &COMMON_KEYS,
             &["route"],
         ];
@@ -142,6 +145,11 @@ impl Loader {
         }
         let side =
             step.optional("side", |side, what| side.require_word(what, SidePurpose::ALL, SidePurpose::as_str))?;
+        let mut call_statuses = Vec::new();
+        for status in STATED_STATUSES {
+            let calls = texts(&step[status.as_str()], &format!("`{status}`"))?;
+            call_statuses.extend(calls.into_iter().map(|id| (id, status)));
+        }
         Ok(Placement {
             provider: history.settings.optional("provider", Node::require_text)?.map(Into::into),
             conversation,
@@ -150,7 +158,8 @@ impl Loader {
             is_compaction: step.optional("compaction", Node::require_flag)?.unwrap_or(false),
             turn: step.optional("turn", Node::require_count)?.or(history.placement.turn),
             own_ids: texts(&history.settings["own_ids"], "`own_ids`")?,
-            failed_calls: texts(&step["failed"], "`failed`")?,
+            call_statuses,
+            aftermath: Aftermath::load(step)?,
         })
     }
 }

@@ -6,6 +6,7 @@
 //! It is a stored format. What a file of version 1 means must not change, and neither should the text that is written
 //! for the same traffic, since users have it under version control.
 
+mod aftermath;
 mod answer;
 mod detect;
 mod echo;
@@ -22,9 +23,10 @@ mod stream;
 mod traffic;
 mod write;
 
+pub use self::aftermath::{Aftermath, CellCall};
 pub use self::detect::is_recording;
 pub use self::ids::differ_only_in_ids;
-pub use self::traffic::{Header, Placement, Received, Sent, Step};
+pub use self::traffic::{Header, Placement, Received, STATED_STATUSES, Sent, Step};
 pub use self::write::Writer;
 use crate::agent::{Agent, Reader};
 use crate::detect::candidates;

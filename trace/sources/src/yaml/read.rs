@@ -1,17 +1,18 @@
 //! Deriving the events of a recording, as the proxy would have from the same traffic.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use rollbook_core::builder::{EventWriter, SessionStart};
+use rollbook_core::builder::{CallRequest, EventWriter, SessionStart, ThreadBuilder};
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::event::{CallStatus, Ending, Event, Exchange, Gap, Place};
+use rollbook_core::event::{CallResult, CallStatus, Ending, Event, Exchange, Gap, Place, Requester};
 use rollbook_core::wire::Wire;
-use rollbook_core::{InferenceId, Payload, Seq, build};
+use rollbook_core::{CallId, InferenceId, Payload, Seq, build};
 
+use super::aftermath::{Aftermath, CellCall};
 use super::load::{self, Loader};
-use super::node::{Checked, Node};
+use super::node::{Checked, Mistake, Node};
 use super::parse::parse;
 use super::traffic::{Header, Placement, Received, Sent, Step};
 use crate::agent::Agent;
@@ -49,7 +50,7 @@ fn derive(id: &str, recording: &Node, out: &mut Derived) -> Checked<()> {
         out: Amending {
             out,
             is_rebuilt: not_recorded.iter().any(|gap| matches!(gap, Gap::RequestBodies | Gap::RequestMetadata)),
-            failed_calls: HashSet::new(),
+            call_statuses: HashMap::new(),
         },
         threads: Threads::default(),
         open: Vec::new(),
@@ -59,9 +60,9 @@ fn derive(id: &str, recording: &Node, out: &mut Derived) -> Checked<()> {
     let mut loader = Loader::default();
     for (number, node) in recording["steps"].require_list("`steps`")?.iter().enumerate() {
         session.start(number, node, loader.step(node)?)?;
-        session.finish_responses(number);
+        session.finish_responses(number)?;
     }
-    session.finish_responses(usize::MAX);
+    session.finish_responses(usize::MAX)?;
     session.threads.close(&mut session.out);
     session.out.write(build!(Event::SessionStopped {}));
     Ok(())
@@ -71,8 +72,28 @@ fn derive(id: &str, recording: &Node, out: &mut Derived) -> Checked<()> {
 struct Amending<'a, 'b> {
     out: &'a mut Derived<'b>,
     /// Whether its requests were rebuilt from a transcript. A replay must then compare only their conversations.
+    /// That transcript knew how its calls ended, so those to which no step gives a status have succeeded.
     is_rebuilt: bool,
-    failed_calls: HashSet<String>,
+    call_statuses: HashMap<String, CallStatus>,
+}
+
+impl Amending<'_, '_> {
+    /// Writes a call that a cell in the answer to `inference` made. `None` if that answer has no such cell.
+    fn write_cell_call(&mut self, inference: InferenceId, made: CellCall) -> Option<()> {
+        let mut since = self.out.records.iter().rev().take_while(|record| record.seq > inference.0);
+        let cell =
+            since.find(|it| matches!(&it.event, Event::CallRequested { call_id, .. } if *call_id == made.cell))?;
+        let requester = Requester::CodeCell(CallId(cell.seq));
+        let command = made.command.map(Payload::new);
+        let request = CallRequest { command, inferred: made.call.input.is_empty(), ..CallRequest::from(&made.call) };
+        let mut builder = ThreadBuilder::default();
+        let call = builder.request_completed_call(self.out, requester, request);
+        if made.status != CallStatus::Unfinished {
+            let result = CallResult::new(made.status, Payload::new(made.output));
+            builder.finish_call(self.out, call, build!(CallResult { exit_code: made.exit_code, ..result }));
+        }
+        Some(())
+    }
 }
 
 impl EventWriter for Amending<'_, '_> {
@@ -80,13 +101,15 @@ impl EventWriter for Amending<'_, '_> {
         match &mut event {
             Event::InferenceStarted { request, .. } if self.is_rebuilt => *request = None,
             Event::Configured { settings, .. } if self.is_rebuilt => settings.options = None,
-            Event::CallFinished { call, result, .. } if !self.failed_calls.is_empty() => {
+            Event::CallFinished { call, result, .. } if self.is_rebuilt || !self.call_statuses.is_empty() => {
                 let requested =
                     self.out.records.iter().rfind(|record| record.seq == call.0).map(|record| &record.event);
-                if matches!(requested, Some(Event::CallRequested { call_id, .. }) if self.failed_calls.contains(call_id))
-                {
-                    result.status = CallStatus::Failed;
-                }
+                let stated = match requested {
+                    Some(Event::CallRequested { call_id, .. }) => self.call_statuses.get(call_id).copied(),
+                    _ => None,
+                };
+                let is_implied = self.is_rebuilt && result.status == CallStatus::NotRecorded;
+                result.status = stated.unwrap_or(if is_implied { CallStatus::Succeeded } else { result.status });
             }
             _ => {}
         }
@@ -99,6 +122,7 @@ struct OpenRequest {
     wire: Wire,
     inference: InferenceId,
     received: Received,
+    aftermath: Aftermath,
     line: u64,
     /// The last step whose request comes before the response.
     last_overlapped: usize,
@@ -137,13 +161,14 @@ impl SessionWriter<'_, '_> {
                 let stated = Some((self.client, self.labels(&outline, &placement)));
                 let provider = placement.provider.as_deref().unwrap_or_default();
                 let sent = SentRequest { members, outline, body: &body, route, provider, stated };
-                self.out.failed_calls = placement.failed_calls.iter().cloned().collect();
+                self.out.call_statuses = placement.call_statuses.iter().cloned().collect();
                 let inference = self.threads.start_request(sent, &mut self.out);
                 let line = ["answer", "status", "ending"].iter().find_map(|key| node.get(key)).unwrap_or(node).line;
                 self.open.push(OpenRequest {
                     wire,
                     inference,
                     received,
+                    aftermath: placement.aftermath,
                     line,
                     last_overlapped: number.saturating_add(overlaps),
                 });
@@ -171,16 +196,32 @@ impl SessionWriter<'_, '_> {
     }
 
     /// Writes the responses that ended before the request after that of the step `number`.
-    fn finish_responses(&mut self, number: usize) {
+    fn finish_responses(&mut self, number: usize) -> Checked<()> {
         let due: Vec<_> = self.open.extract_if(.., |open| open.last_overlapped <= number).collect();
-        for OpenRequest { wire, inference, received, line, .. } in due {
+        for OpenRequest { wire, inference, received, aftermath, line, .. } in due {
             self.out.out.at(At { place: Place::new(0, line), time: None });
             if !received.body.is_empty() {
                 self.out.write(build!(Event::BytesReceived { inference, bytes: Payload::new(received.body.clone()) }));
             }
             if let Some((response, exchange)) = received.decode(wire, inference).zip(received.exchange) {
                 self.threads.finish_request(inference, response, exchange, &mut self.out);
+                self.write_aftermath(inference, aftermath, line)?;
             }
         }
+        Ok(())
+    }
+
+    fn write_aftermath(&mut self, inference: InferenceId, aftermath: Aftermath, line: u64) -> Checked<()> {
+        for made in aftermath.cell_calls {
+            let message = format!("`cell_calls` names the cell `{}`, and this answer has no such call", made.cell);
+            self.out.write_cell_call(inference, made).ok_or(Mistake { line, message })?;
+        }
+        if let Some(outcome) = aftermath.outcome {
+            self.threads.note_outcome(inference, outcome, &mut self.out);
+        }
+        if aftermath.is_compacted {
+            self.threads.note_compaction(inference);
+        }
+        Ok(())
     }
 }

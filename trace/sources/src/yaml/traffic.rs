@@ -2,15 +2,27 @@
 
 use bytes::Bytes;
 use rollbook_core::Timestamp;
-use rollbook_core::event::{Exchange, Gap, Response, SidePurpose};
+use rollbook_core::event::{CallStatus, Exchange, Gap, Response, SidePurpose};
 use rollbook_core::wire::Wire;
 use rollbook_core::wire::gemini::Route;
 use rollbook_core::{InferenceId, build};
 
+use super::aftermath::Aftermath;
 use crate::exchanges::ResponseReader;
 
 /// The version of the format that is written, and the latest that is read.
 pub(super) const VERSION: usize = 1;
+
+/// The statuses that a step may give calls, each under its own word as a key.
+pub const STATED_STATUSES: [CallStatus; 7] = [
+    CallStatus::Succeeded,
+    CallStatus::Failed,
+    CallStatus::Invalid,
+    CallStatus::Denied,
+    CallStatus::Interrupted,
+    CallStatus::OutcomeUnknown,
+    CallStatus::NotRecorded,
+];
 
 /// What a recording says before its steps.
 #[derive(Debug, Clone, Default)]
@@ -51,8 +63,9 @@ pub struct Placement {
     pub turn: Option<usize>,
     /// The ids that the agent calls its session's and that the text mentions, each after the word for it.
     pub own_ids: Vec<String>,
-    /// The calls that its source says have failed, of those whose results it is the first to carry.
-    pub failed_calls: Vec<String>,
+    /// What its source knows of how the calls ended whose results it is the first to carry.
+    pub call_statuses: Vec<(String, CallStatus)>,
+    pub aftermath: Aftermath,
 }
 
 #[derive(Debug, Clone)]

@@ -12,7 +12,7 @@ use rollbook_core::{Content, Digest, InferenceId};
 use super::node::{Node, map};
 use super::settings::{self, PREVIOUS};
 use super::stream::{self, Document};
-use super::traffic::{Header, Placement, Received, Sent, Step, VERSION};
+use super::traffic::{Header, Placement, Received, STATED_STATUSES, Sent, Step, VERSION};
 use super::{answer, echo, emit, ids, load, message};
 use crate::agent::Agent;
 use crate::exchanges::Members;
@@ -150,7 +150,10 @@ impl Writer {
         let (request_keys, response_keys) = settings::KEYS.split_at(settings::KEYS.len() - 1);
         settings::write_changes(&old, &new, request_keys, out);
         added.members().iter().for_each(|(key, value)| out.set(key, value));
-        out.set_unless_empty("failed", texts(&placement.failed_calls));
+        for status in STATED_STATUSES {
+            let calls = placement.call_statuses.iter().filter(|(_, own)| *own == status);
+            out.set_unless_empty(status.as_str(), calls.map(|(id, _)| Node::from(id.as_str())).collect::<Vec<_>>());
+        }
 
         conversation.answer = match self.shorten_response(wire, &new, received) {
             Some((mut short, answered)) => {
@@ -172,6 +175,7 @@ impl Writer {
             }
         };
         settings::write_changes(&old, &new, response_keys, out);
+        placement.aftermath.write(out);
         self.settings = new.clone();
         self.conversations
             .insert(placement.conversation, Conversation { settings: new, turn: placement.turn, ..conversation });
