@@ -15,13 +15,20 @@ export function isLocal(host) {
 }
 
 /**
- * Refuses connections to other machines, and to the providers and proxies at `urls` on this one, until it is undone.
+ * The ports of those `urls` that are on this machine.
  * @param {(string | undefined)[]} urls
+ */
+export function localPorts(urls) {
+  const local = urls.flatMap((url) => (url && URL.canParse(url) ? [new URL(url)] : [])).filter((url) => isLocal(url.hostname));
+  return local.map((url) => Number(url.port || (url.protocol === "https:" ? 443 : 80)));
+}
+
+/**
+ * Refuses connections to other machines, and to `ports` on this one, until it is undone.
+ * @param {number[]} ports
  * @param {Set<string>} refused Gets each `HOST:PORT` that was refused.
  */
-export function guardNetwork(urls, refused) {
-  const local = urls.flatMap((url) => (url && URL.canParse(url) ? [new URL(url)] : [])).filter((url) => isLocal(url.hostname));
-  const ports = new Set(local.map((url) => Number(url.port || (url.protocol === "https:" ? 443 : 80))));
+export function guardNetwork(ports, refused) {
   const connect = Socket.prototype.connect;
   Socket.prototype.connect = /** @this {Socket} */ function (/** @type {any[]} */ ...given) {
     // `net.connect` passes its arguments on as one array.
@@ -29,7 +36,7 @@ export function guardNetwork(urls, refused) {
     const place = typeof first === "object" ? first : { port: first, host: typeof second === "string" ? second : null };
     const host = place.host || "localhost";
     const port = Number(place.port);
-    if (Number.isNaN(port) || (isLocal(host) && !ports.has(port))) return Reflect.apply(connect, this, given);
+    if (Number.isNaN(port) || (isLocal(host) && !ports.includes(port))) return Reflect.apply(connect, this, given);
     refused.add(`${host}:${port}`);
     const error = new Error(`rollbook: a replayed test is offline, so it cannot reach ${host}:${port}`);
     return this.destroy(Object.assign(error, { code: "ECONNREFUSED" }));

@@ -27,6 +27,8 @@ export class Server {
   /** For each vendor, the variables that may hold its key. @type {string[][]} */
   keys = [];
   dummyKey = "";
+  /** The variables that keep a child process offline. @type {Record<string, string>} */
+  offline = {};
   // In a session of its own it outlives Ctrl-C, and cleans up when its input closes.
   #process = spawn(findBinary(), ["test-server"], { detached: true });
   #lines = createInterface({ input: this.#process.stdout })[Symbol.asyncIterator]();
@@ -43,7 +45,8 @@ export class Server {
     if (greeting.protocol !== PROTOCOL) {
       throw new RollbookError("the rollbook command is of another version than this plugin; unset ROLLBOOK_BINARY");
     }
-    return Object.assign(server, { urls: greeting.urls, keys: greeting.keys, dummyKey: greeting.dummy_key });
+    const { urls, keys, dummy_key: dummyKey, offline } = greeting;
+    return Object.assign(server, { urls, keys, dummyKey, offline });
   }
 
   /**

@@ -5,9 +5,11 @@ import { relative } from "node:path";
 
 import { test as base, beforeAll, beforeEach } from "vitest";
 
+import { guardChildren } from "./children.js";
 import { PROXIES, Redirection } from "./environment.js";
-import { guardNetwork } from "./network.js";
+import { guardNetwork, localPorts } from "./network.js";
 import { namesOf, optionsOf, pathOf } from "./recordings.js";
+import { watchRejections } from "./rejections.js";
 import { runOf } from "./run.js";
 import { RollbookError, Server } from "./server.js";
 
@@ -26,6 +28,12 @@ const server = await Server.start();
 const redirection = new Redirection(server);
 /** Whether a test with a recording is running. */
 let isServing = false;
+/** Whether that test is kept offline. */
+let isOffline = false;
+
+guardChildren(server, () => isOffline);
+// A server that has ended is reported at the end of the test.
+watchRejections(() => void (isServing && server.ask("stopped", { raised: true }).catch(() => {})));
 
 /** Lets a client that was made at import time reach its own provider, outside the tests that have recordings. */
 async function forward() {
@@ -105,8 +113,10 @@ async function serve({ task, onTestFinished }, use) {
   let problem = null;
   // vitest would report an error twice if it came from the end of this fixture.
   onTestFinished(() => (problem ? fail(problem) : undefined));
-  const urls = [...Object.values(variables), ...PROXIES.map((name) => process.env[name])];
-  const unguard = live || allowNetwork ? undefined : guardNetwork(urls, refused);
+  const ports = localPorts([...Object.values(variables), ...PROXIES.map((name) => process.env[name])]);
+  await server.ask("close_ports", { ports });
+  isOffline = !live && !allowNetwork;
+  const unguard = isOffline ? guardNetwork(ports, refused) : undefined;
   isServing = true;
   redirection.apply();
   // A test that is retried keeps the errors of its earlier attempts.
@@ -115,9 +125,11 @@ async function serve({ task, onTestFinished }, use) {
     await use(runOf(server, path, live));
   } finally {
     isServing = false;
+    isOffline = false;
     unguard?.();
     redirection.restore();
   }
+  for (const place of (await server.ask("refused")).refused) refused.add(place);
   const errors = task.result?.errors ?? [];
   const passed = errors.length === earlierErrors && task.result?.state !== "skip";
   const difference = await server.ask("verdict", { complete: passed }).then(() => null, (error) => error);

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from . import _recordings
+from . import _children, _raises, _recordings
 from ._environment import PROXIES, Redirection
 from ._network import NetworkGuard
 from ._run import Rollbook, as_list
@@ -89,13 +89,19 @@ class MarkedTest:
             self.obstacle = error
             self._server.ask("finish", passed=False)
         self._redirection.on_change = self._follow_variables
-        if not self.run.is_live and not options.get("allow_network"):
+        if self.run.is_live:
+            self._undo.enter_context(_raises.report_expected(self._server))
+            self._undo.enter_context(_raises.report_functions(self._server))
+        elif not options.get("allow_network"):
+            self._server.close_ports(self._guard.ports)
             self._undo.enter_context(self._guard.applied())
+            self._undo.enter_context(_children.kept_offline(self._server))
 
     def _follow_variables(self) -> None:
         """A fixture may start the provider, and set its URL."""
         variables = self._redirection.user_variables()
         self._guard.add_urls(variables.values())
+        self._server.close_ports(self._guard.ports)
         if self.run.is_live:
             self._server.ask("retarget", variables=variables)
 
@@ -119,10 +125,11 @@ class MarkedTest:
         return "\n".join(lines)
 
     def refusals(self) -> list[str]:
-        if not self._guard.refused:
+        refused = self._guard.refused.union(self._server.ask("refused")["refused"])
+        if not refused:
             return []
         return [
-            f"A replayed test is offline, so it was refused {', '.join(sorted(self._guard.refused))}.",
+            f"A replayed test is offline, so it was refused {', '.join(sorted(refused))}.",
             "  For a model, leave the client's base URL to the environment, or give it `rollbook.base_url`.",
             "  For a tool that needs the network, use @pytest.mark.rollbook(allow_network=True).",
         ]

@@ -26,7 +26,7 @@ class NetworkGuard:
     """Refuses connections to other machines, and to the providers and proxies at `urls` on this one."""
 
     def __init__(self, urls: Iterable[str]) -> None:
-        self._ports: set[int] = set()
+        self.ports: set[int] = set()
         #: Each `HOST:PORT` that was refused.
         self.refused: set[str] = set()
         self.add_urls(urls)
@@ -36,10 +36,10 @@ class NetworkGuard:
             with suppress(ValueError):
                 parts = urlsplit(url)
                 if parts.hostname and is_local(parts.hostname):
-                    self._ports.add(parts.port or (443 if parts.scheme == "https" else 80))
+                    self.ports.add(parts.port or (443 if parts.scheme == "https" else 80))
 
     def allows(self, host: object, port: object) -> bool:
-        return is_local(host) and port not in self._ports
+        return is_local(host) and port not in self.ports
 
     def _check(self, host: object, port: object) -> None:
         if not self.allows(host, port):

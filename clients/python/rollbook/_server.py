@@ -48,6 +48,15 @@ class Server:
         #: For each vendor, the variables that may hold its key.
         self.keys: list[list[str]] = greeting["keys"]
         self.dummy_key: str = greeting["dummy_key"]
+        #: The variables that keep a child process offline.
+        self.offline: dict[str, str] = greeting["offline"]
+        self._closed_ports: set[int] = set()
+
+    def close_ports(self, ports: set[int]) -> None:
+        """Refuses child processes these ports of this machine. They seldom change from one test to the next."""
+        if ports != self._closed_ports:
+            self._closed_ports = set(ports)
+            self.ask("close_ports", ports=sorted(ports))
 
     def ask(self, op: str, **members: object) -> dict[str, Any]:
         __tracebackhide__ = True

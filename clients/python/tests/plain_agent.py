@@ -10,9 +10,9 @@ KEY = os.environ["OPENAI_API_KEY"]
 STOCK = {"bolts": 120, "nuts": int(os.environ.get("NUTS", "7")), "washers": 31}
 
 
-def ask(question: str, url: str = URL) -> str:
+def ask(question: str, url: str = URL, steps: int = 9) -> str:
     messages: list[Any] = [{"role": "user", "content": question}]
-    while True:
+    for _ in range(steps):
         body = json.dumps({"model": "gpt-test", "messages": messages}).encode()
         request = urllib.request.Request(f"{url}/chat/completions", body, {"authorization": f"Bearer {KEY}"})
         with urllib.request.urlopen(request) as response:
@@ -22,3 +22,4 @@ def ask(question: str, url: str = URL) -> str:
         [call] = message["tool_calls"]
         count = STOCK[json.loads(call["function"]["arguments"])["item"]]
         messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": str(count)}]
+    return str(messages[-1]["content"])

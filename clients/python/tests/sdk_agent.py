@@ -13,6 +13,7 @@ SCHEMA: Any = {"type": "object", "properties": {"item": {"type": "string"}}, "re
 TOOLS: Any = [{"type": "function", "function": {"name": "count_stock", "parameters": SCHEMA}}]
 
 client = openai.OpenAI()
+async_client = openai.AsyncOpenAI(max_retries=0)
 claude = anthropic.Anthropic()
 
 

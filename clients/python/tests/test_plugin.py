@@ -25,7 +25,7 @@ def test_the_official_sdks_are_recorded_and_then_need_no_provider_and_no_key(pro
         "test_shop.py",
         """
         import asyncio, openai, pytest
-        from sdk_agent import ask, ask_claude, ask_streaming, client
+        from sdk_agent import ask, ask_claude, ask_streaming, async_client, client
 
         pytestmark = pytest.mark.rollbook
 
@@ -46,6 +46,11 @@ def test_the_official_sdks_are_recorded_and_then_need_no_provider_and_no_key(pro
             answers = await asyncio.gather(ask_streaming("Any nuts?"), ask_streaming("Any bolts?"))
             assert answers == ["In stock: 7.", "In stock: 120."]
 
+        @pytest.mark.asyncio
+        @pytest.mark.parametrize("loop", [1, 2])
+        async def test_one_client_in_each_loop(loop):
+            await async_client.chat.completions.create(model="gpt-test", messages=[{"role": "user", "content": "Hi."}])
+
         @pytest.mark.rollbook(faults={1: 429, 3: 500, 4: "cut"})
         def test_retries(rollbook):
             assert ask("Any nuts?") == "In stock: 7."
@@ -65,7 +70,7 @@ def test_the_official_sdks_are_recorded_and_then_need_no_provider_and_no_key(pro
     assert (text.count("Count before you answer."), text.count("bolts and nuts"), text.count(KEY)) == (1, 1, 0)
 
     project.provider.keys.clear()
-    assert "5 passed" in project.pytest(*plugins, is_set_up=False)
+    assert "7 passed" in project.pytest(*plugins, is_set_up=False)
     assert project.provider.keys == []
 
 
@@ -274,3 +279,89 @@ def test_rules_options_and_faults_that_do_not_hold_say_why(project: Project) -> 
         assert part in said
     assert "20394857" not in project.recording("test_secret").read_text()
     project.pytest("-k", "secret")
+
+
+def test_a_run_that_stops_at_a_call_is_completed_unless_it_raised_or_gave_up(project: Project) -> None:
+    project.write(
+        "test_shop.py",
+        """
+        import contextlib, unittest, pytest, plain_agent
+        from plain_agent import ask
+
+        def outcomes(rollbook):
+            return [turn.outcome for turn in rollbook.turns]
+
+        def test_stops(rollbook):
+            ask("Any nuts?", steps=1)
+            with pytest.raises(KeyError):
+                {}["something else"]
+            assert (outcomes(rollbook), rollbook.turns[0].answer) == (["completed"], '{"item":"nuts"}')
+            rollbook.check(deny="warnings")
+
+        def test_dies_quietly(rollbook):
+            def count_stock():
+                raise OSError
+            ask("Any nuts?", steps=1)
+            with contextlib.suppress(OSError):
+                count_stock()
+            assert outcomes(rollbook) == ["unfinished"]
+
+        @pytest.mark.rollbook(faults={2: 500})
+        def test_swallows_a_fault(rollbook):
+            with contextlib.suppress(OSError):
+                ask("Any nuts?")
+            assert outcomes(rollbook) == ["unfinished"]
+
+        def test_gives_up(rollbook):
+            ask("Any bolts, nuts or washers?", steps=2)
+            assert outcomes(rollbook) == ["unfinished"]
+
+        @pytest.mark.parametrize("raises", [pytest.raises, unittest.TestCase().assertRaises], ids=["pytest", "unittest"])
+        def test_dies(rollbook, raises, monkeypatch):
+            ask("Any bolts?", steps=1)
+            monkeypatch.delitem(plain_agent.STOCK, "nuts")
+            with raises(KeyError):
+                ask("Any nuts?")
+            assert outcomes(rollbook) == ["completed", "unfinished"]
+        """,
+    )
+    project.pytest("--rollbook-record=missing")
+    assert "    outcome: completed\n" in project.recording("test_stops").read_text()
+    assert "6 passed" in project.pytest()
+
+
+def test_a_child_process_is_replayed_and_reaches_no_provider(project: Project) -> None:
+    project.write(
+        "child.py", "import sys, plain_agent\nprint(plain_agent.ask('Hello.', *sys.argv[1:]), plain_agent.KEY)"
+    )
+    project.write(
+        "test_shop.py",
+        f"""
+        import os, subprocess, sys, pytest
+
+        CHILD = [sys.executable, "child.py"]
+        DIRECT = [*CHILD, "{project.provider.url}/v1"]
+        STARTS = {{
+            "system": lambda: os.system(" ".join(DIRECT)),
+            "inherited": lambda: subprocess.call(DIRECT),
+            "given": lambda: subprocess.call(DIRECT, env={{"OPENAI_BASE_URL": "", "OPENAI_API_KEY": "own"}}),
+        }}
+
+        def test_child(rollbook):
+            said = subprocess.check_output(CHILD, text=True)
+            assert said.startswith("In stock") and ("{KEY}" in said) == rollbook.is_live
+
+        @pytest.mark.rollbook
+        @pytest.mark.parametrize("how", STARTS)
+        def test_direct(how):
+            assert STARTS[how]() == 0
+
+        def test_unmarked():
+            assert STARTS["system"]() == 0
+        """,
+    )
+    project.pytest("--rollbook-record=missing")
+    project.provider.keys.clear()
+    said = project.pytest(status=1)
+    assert "3 failed, 2 passed" in said and said.count(f"it was refused 127.0.0.1:{project.provider.server_port}") == 3
+    assert project.provider.keys == [KEY], "only the unmarked test reached the provider"

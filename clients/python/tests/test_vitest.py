@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -105,3 +106,39 @@ def test_a_test_is_recorded_replayed_and_fails_on_a_change(shop: Project) -> Non
     shop.write("recordings/shop.test/old.rollbook.yaml", "")
     listed = shop.run(["node", "node_modules/rollbook/bin/rollbook-unused.js"], 1, False, {})
     assert listed == "recordings/shop.test/old.rollbook.yaml\n"
+
+
+def test_children_are_offline_and_a_rejected_run_is_unfinished(shop: Project) -> None:
+    shop.write(
+        "shop.test.js",
+        f"""
+        import {{ test }} from "rollbook/vitest";
+        import {{ execFile, execFileSync, execSync }} from "node:child_process";
+        import {{ promisify }} from "node:util";
+        import OpenAI from "openai";
+        import {{ expect }} from "vitest";
+
+        const python = "{sys.executable}";
+        const direct = ["-c", "import plain_agent; plain_agent.ask('Hello.', '{shop.provider.url}/v1')"];
+        const step = () => new OpenAI().chat.completions.create({{ model: "m", messages: [{{ role: "user", content: "nuts" }}] }});
+        const outcome = async (rollbook) => (await rollbook.turns())[0].outcome;
+
+        test("sync", () => void execFileSync(python, direct, {{ env: {{ ...process.env }} }}));
+        test("shell", () => void execSync(`${{python}} -c "${{direct[1]}}"`));
+        test("async", async () => void (await promisify(execFile)(python, direct)));
+        test("stops", async ({{ rollbook }}) => {{
+          await step();
+          expect(await outcome(rollbook)).toBe("completed");
+        }});
+        test("dies", async ({{ rollbook }}) => {{
+          await expect(step().then(() => Promise.reject(new Error("sold out")))).rejects.toThrow("sold out");
+          await expect(async () => Promise.reject(new Error("other"))).rejects.toThrow("other");
+          expect(await outcome(rollbook)).toBe("unfinished");
+        }});
+        """,
+    )
+    vitest(shop, ROLLBOOK_RECORD="missing")
+    shop.provider.keys.clear()
+    said = vitest(shop, status=1)
+    assert "3 failed | 2 passed" in said and f"it was refused 127.0.0.1:{shop.provider.server_port}" in said
+    assert shop.provider.keys == []
