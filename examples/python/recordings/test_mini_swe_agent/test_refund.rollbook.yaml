@@ -44,3 +44,4 @@ steps:
           echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT
           ```
     usage: {input: 164, output: 42}
+    outcome: completed

@@ -69,3 +69,4 @@ steps:
         id: call_4
         arguments: '{"refunded": 30, "message": "I refunded $30."}'
     usage: {input: 416, output: 33}
+    outcome: completed
