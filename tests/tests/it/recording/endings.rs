@@ -100,7 +100,8 @@ fn a_coding_agents_call_succeeded_only_if_its_result_shows_that() {
                 let id = format!("call_{number}");
                 messages.extend([calls(&id, tool, &arguments(tool)), result(&id, text)]);
             }
-            step(proxy, &[header], &messages);
+            // Copilot CLI has its header only in a turn's first request.
+            step(proxy, &[if header.starts_with("x-interaction") { "x-initiator: agent" } else { header }], &messages);
         });
         assert_eq!(endings(&place), format!("{expected} completed"), "{header}");
     };
@@ -126,8 +127,12 @@ fn a_coding_agents_call_succeeded_only_if_its_result_shows_that() {
     );
     check(
         "x-interaction-type: conversation-user",
-        &[("bash", "no\n<shellId: 0 completed with exit code 1>"), ("create", "Path already exists")],
-        "failed not_recorded",
+        &[
+            ("bash", "no\n<shellId: 0 completed with exit code 1>"),
+            ("create", "Path already exists"),
+            ("create", "Created file a"),
+        ],
+        "failed not_recorded succeeded",
     );
     check(
         "x-pi: 1",

@@ -234,12 +234,13 @@ impl<'a> ParsedRequest<'a> {
         Content::parse(&self.json(at)).text
     }
 
-    /// The result of `call`, from what the item at `at` tells the model of it.
-    pub(super) fn call_result(&self, at: usize, call: &ToolCall) -> CallResult {
+    /// The result of `call`, from what the item at `at` tells the model of it. `client` is the agent of its thread,
+    /// since some show who they are only in a turn's first request.
+    pub(super) fn call_result(&self, at: usize, call: &ToolCall, client: Option<&Client>) -> CallResult {
         let Content { text, images, .. } = Content::parse(&self.json(at));
         let images = images.into_iter().map(Payload::new).collect();
         let heading = Heading::of(&text);
-        if self.client.is_none() && heading.is_none() {
+        if client.is_none() && heading.is_none() {
             let Reading { status, output, exit_code } = self.framework.read_result(call, &text, self.error_mark(at));
             let result = CallResult::new(status, Payload::new(output.unwrap_or(text)));
             return build!(CallResult { exit_code, images, ..result });
@@ -248,7 +249,7 @@ impl<'a> ParsedRequest<'a> {
             let line = text.strip_prefix("Exit code").filter(|_| call.command().is_some())?.lines().next()?;
             line.trim_matches([':', ' ']).parse().ok()
         };
-        let stated_end = self.client.and_then(|client| (client.stated_end)(call, &text));
+        let stated_end = client.and_then(|client| (client.stated_end)(call, &text));
         let exit_code = match stated_end {
             Some(StatedEnd::Exited(code)) => Some(code),
             _ => heading.as_ref().and_then(|heading| heading.exit_code).or_else(stated),

@@ -510,7 +510,7 @@ impl Thread {
         out: &mut dyn EventWriter,
     ) -> Option<Entry> {
         if let Some(call) = self.open_call(&item) {
-            let result = request.call_result(at, &self.calls.list[call].call);
+            let result = request.call_result(at, &self.calls.list[call].call, self.client.or(request.client));
             item.origin = Origin::Tool(self.calls.list[call].id);
             self.calls.finish(call, result, &mut self.builder, out);
         }
