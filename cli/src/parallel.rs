@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 /// How many bytes of files may be in progress at once. A larger item runs alone.
 const BUDGET_BYTES: u64 = 256 << 20;
 /// How many results may wait for an earlier, slower one.
 const MAX_AHEAD: usize = 256;
+/// How long results gather before they are taken. Waking the caller for each small item would take a core from a worker.
+const GATHERING: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 struct Progress {
@@ -84,8 +87,9 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
         }
         let mut early = BTreeMap::new();
         let mut next = 0;
-        for (at, result) in finished {
-            early.insert(at, result);
+        while let Ok(first) = finished.recv() {
+            std::thread::sleep(GATHERING);
+            early.extend([first].into_iter().chain(finished.try_iter()));
             while let Some(result) = early.remove(&next) {
                 take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
                 next += 1;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rollbook_core::Timestamp;
 use rollbook_core::data::Data;
@@ -16,6 +16,8 @@ use crate::form::{self, Compression, Form, Gunzipped};
 
 /// A file that is not plain is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+/// A line that does not end within one read is copied, and an agent's prompt and tools take about 100 KB.
+const LARGE_READ_BYTES: usize = 256 << 10;
 
 /// The files of an archive, each by the archive's path followed by its own.
 pub(crate) type Members = BTreeMap<PathBuf, Data>;
@@ -37,8 +39,8 @@ pub struct SourceFile {
     known: Arc<Known>,
     /// Set for a file that is made [on demand](Self::on_demand).
     maker: Option<Arc<Maker>>,
-    /// The name of its format, if it is [part](Self::part) of a file that is known to be in that.
-    pub(crate) format: Option<&'static str>,
+    /// The name of its format, once it has been recognised or if it is [part](Self::part) of a file that was.
+    pub(crate) format: OnceLock<&'static str>,
 }
 
 type Maker = dyn Fn() -> io::Result<Vec<u8>> + Send + Sync;
@@ -56,7 +58,7 @@ struct Known {
     stored_bytes: OnceLock<u64>,
     form: OnceLock<Form>,
     last_active: OnceLock<Option<Timestamp>>,
-    by_importer: OnceLock<Box<dyn Any + Send + Sync>>,
+    by_type: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 impl SourceFile {
@@ -70,7 +72,7 @@ impl SourceFile {
             unpacked: None,
             known: Arc::default(),
             maker: None,
-            format: None,
+            format: OnceLock::new(),
         }
     }
 
@@ -98,7 +100,7 @@ impl SourceFile {
         likely_bytes: u64,
         make: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
     ) -> Arc<Self> {
-        Self { format: Some(format), ..Self::on_demand(self.path.join(&name), name, likely_bytes, make) }.into()
+        Self { format: format.into(), ..Self::on_demand(self.path.join(&name), name, likely_bytes, make) }.into()
     }
 
     /// These `files`, with the content that each one that is made on demand has now. Only the result holds that content.
@@ -112,7 +114,7 @@ impl SourceFile {
         let content = Data::Memory(make().doing("read", &self.path)?.into());
         Ok(Some(Self {
             maker: self.maker.clone(),
-            format: self.format,
+            format: self.format.clone(),
             ..Self::new(self.path.clone(), self.name.clone(), content)
         }))
     }
@@ -177,12 +179,21 @@ impl SourceFile {
         self.form().is_plain()
     }
 
-    /// What `learn` gave the first time that this was asked. A file's importer may keep one such value.
-    pub(crate) fn remembered<T: Clone + Send + Sync + 'static>(&self, learn: impl FnOnce() -> Result<T>) -> Result<T> {
-        if let Some(known) = self.known.by_importer.get().and_then(|known| known.downcast_ref::<T>()) {
-            return Ok(known.clone());
-        }
-        learn().inspect(|learnt| drop(self.known.by_importer.set(Box::new(learnt.clone()))))
+    /// Keeps `value` with the file, for [`Self::recall`]. A file has one value of each type, so the type should be private.
+    pub(crate) fn remember<T: Send + 'static>(&self, value: T) {
+        let mut values = self.known.by_type.lock().unwrap_or_else(PoisonError::into_inner);
+        values.retain(|known| !known.is::<T>());
+        values.push(Box::new(value));
+    }
+
+    pub(crate) fn recall<T: Clone + 'static>(&self) -> Option<T> {
+        let values = self.known.by_type.lock().unwrap_or_else(PoisonError::into_inner);
+        values.iter().find_map(|known| known.downcast_ref::<T>()).cloned()
+    }
+
+    /// What `learn` gave the first time that a value of this type was asked for.
+    pub(crate) fn remembered<T: Clone + Send + 'static>(&self, learn: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.recall().map_or_else(|| learn().inspect(|learnt: &T| self.remember(learnt.clone())), Ok)
     }
 
     /// The first few KiB of its content.
@@ -273,6 +284,14 @@ impl SourceFile {
             return Ok(Box::new(self.form().content(&self.stored)?.take(MAX_UNPACKED_BYTES + 1)));
         }
         Ok(Box::new(self.content_from(0)?))
+    }
+
+    /// Like [`Self::content`], for a reader that goes on to the end.
+    pub(crate) fn content_in_large_reads(&self) -> io::Result<Box<dyn BufRead>> {
+        if !self.is_plain() {
+            return self.content();
+        }
+        Ok(Box::new(BufReader::with_capacity(LARGE_READ_BYTES, self.stored.reader(0)?)))
     }
 
     /// Like [`Self::content`], for a reader that is likely to stop after a few lines.

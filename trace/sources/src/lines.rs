@@ -121,7 +121,7 @@ pub(crate) fn records(
     mut visit: impl for<'a> FnMut(RawLine<'a>, Object<'a>, &mut Derived),
 ) -> Result<()> {
     let mut place = Place::new(index, 1);
-    let content = file.content().doing("read", &file.path)?;
+    let content = file.content_in_large_reads().doing("read", &file.path)?;
     read_range(content, index, keys, Start::FIRST, u64::MAX, |line, found| {
         place.line = line.number;
         match found {

@@ -49,8 +49,9 @@ impl Finder {
         if let Some(reason) = unsupported::look_alike(&file, start)? {
             return refuse(reason);
         }
-        for candidates in &mut self.by_format {
+        for ((agent, _), candidates) in readers().zip(&mut self.by_format) {
             if candidates.offer(&file, start, is_named, &mut self.claimed)? {
+                file.format.get_or_init(|| agent.name);
                 return Ok(true);
             }
         }
@@ -112,8 +113,8 @@ impl Finder {
 /// The agent whose format a session's `files` are in. The first of them that is recognised decides.
 fn recognise(files: &[Arc<SourceFile>]) -> Result<Option<(&'static Agent, &'static Reader)>> {
     for file in files {
-        if let Some(format) = file.format {
-            return Ok(readers().find(|(agent, _)| agent.name == format));
+        if let Some(format) = file.format.get() {
+            return Ok(readers().find(|(agent, _)| agent.name == *format));
         }
         let start = file.start()?;
         for (agent, reader) in readers() {

@@ -29,7 +29,8 @@ pub(super) fn item<'a>(line: RawLine<'_>, record: &mut Object<'a>, are_rendered:
         return Some((blocks::input(line, prompt, Role::User, origin), prompt));
     }
     let origin = if kind == "instructions" { Origin::Instructions } else { Origin::Environment };
-    let item = match record.get("rendered").filter(|rendered| json::objects(*rendered).next().is_some()) {
+    let has_entries = |list: &Raw<'_>| list.get().strip_prefix('[').is_some_and(|it| it.trim_start().starts_with('{'));
+    let item = match record.get("rendered").filter(has_entries) {
         Some(rendered) => Item::new(ItemKind::Message(Role::User), origin, line.span(rendered, RENDERED)),
         None if are_rendered || UNSEEN.contains(&&*kind) => return None,
         None => blocks::input(line, value, Role::User, origin),

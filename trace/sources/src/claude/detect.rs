@@ -92,7 +92,7 @@ impl Detect for Head {
             head.started = record.str("timestamp").and_then(|time| Timestamp::parse(&time));
             head.first.is_none()
         })?;
-        Ok(head)
+        Ok(head.inspect(|head| file.remember(head.clone())))
     }
 
     fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {
@@ -162,6 +162,11 @@ fn add_originals_of_agents(groups: &mut [SessionFiles], sessions: &[Candidate<He
 }
 
 impl Head {
+    /// The head that `file` had when it was found, or else the one that it has now.
+    pub(super) fn of_file(file: &SourceFile) -> Result<Option<Self>> {
+        file.recall().map_or_else(|| Self::recognise(file, &file.start()?), |head| Ok(Some(head)))
+    }
+
     /// What a file shares with a mere copy of it. A sub-agent that was copied into another session is not one.
     fn identity(&self) -> (String, Option<Key>, Option<String>) {
         (self.id.clone(), self.first, self.agent.as_ref().map(|_| self.session.clone()))
@@ -211,7 +216,7 @@ fn agents_beside(candidates: &[Candidate<Head>]) -> Vec<Candidate<Head>> {
             let agent = |entry: walkdir::DirEntry| {
                 entry.file_name().to_str()?.strip_prefix("agent-")?;
                 let file = file.companion(entry.path().strip_prefix(folder).ok()?.to_str()?)?;
-                let head = Head::recognise(&file, &file.start().ok()?).ok()??;
+                let head = Head::of_file(&file).ok()??;
                 (head.agent.is_some() && ids.contains(&head.session)).then_some(Candidate {
                     file,
                     head,

@@ -14,7 +14,6 @@ use super::requests::Requests;
 use super::thread_lines::ThreadLines;
 use super::{NAME, answers, sub_agents, tree};
 use crate::derived::{At, Derived};
-use crate::detect::Detect;
 use crate::file::SourceFile;
 use crate::transcript::{self, Body, Step, Thread};
 
@@ -28,7 +27,7 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
     let mut counted = HashSet::<Key>::new();
     let mut copied_session = None;
     for (index, file) in (0..).zip(files) {
-        let Some(head) = Head::recognise(file, &file.start()?)? else { continue };
+        let Some(head) = Head::of_file(file)? else { continue };
         if own_files.first().is_none_or(|(.., root)| head.is_agent_of(root)) {
             own_files.push((index, &**file, head));
         } else {
