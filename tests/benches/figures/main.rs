@@ -10,6 +10,7 @@ mod finding;
 mod growth;
 mod listing;
 mod plugin;
+mod racing;
 mod readers;
 mod reading;
 mod repairing;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 type Benchmark = (&'static str, fn() -> ExitCode);
 
 const ALL: &[Benchmark] = &[
+    ("racing", racing::run),
     ("reading", reading::run),
     ("readers", readers::run),
     ("finding", finding::run),
