@@ -125,8 +125,7 @@ impl Options {
 
 /// A private folder for the store of an ephemeral session. Dropping it deletes the session.
 pub(crate) fn ephemeral_home() -> Result<tempfile::TempDir> {
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let made = tempfile::Builder::new().permissions(private).tempdir();
+    let made = rollbook_core::os::private_temporary().tempdir();
     made.map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))
 }
 

@@ -79,7 +79,7 @@ pub fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> Result<Status> {
     let home = std::env::var_os("ROLLBOOK_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let home = home.or_else(|| Some(dirs::data_dir()?.join("rollbook")));
+    let home = home.or_else(|| Some(dirs::data_local_dir()?.join("rollbook")));
     let home = home
         .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
     let store = Store::new(home);

@@ -22,6 +22,7 @@ pub(crate) fn works_in(backend: Backend, folder: &Path) -> bool {
         #[cfg(target_os = "linux")]
         Backend::Namespaces => crate::process::can_start(&sandbox::namespaces::trial()),
         Backend::Landlock => sandbox::has_landlock(),
+        #[cfg(unix)]
         Backend::Seatbelt => sandbox::seatbelt::works(),
         _ => false,
     }

@@ -1,50 +1,19 @@
 //! File operations that several parts of the runtime share.
 
-use std::ffi::OsStr;
-use std::fs::{self, DirEntry, File};
+use std::fs::{self, DirEntry};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rollbook_core::os;
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-
-/// Flags that refuse a symbolic link as the last part of a path.
-pub(crate) const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-/// Flags for reading a file that someone may have swapped for a link, a pipe or a terminal. The open never blocks.
-pub(crate) const READ_UNTRUSTED: OFlags = NO_LINK.union(OFlags::RDONLY).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
-
-/// Opens the folder `root`, and then each part of `below` from the folder above it, following no link. For a missing
-/// folder, `make` gets the one above, its name and its whole path.
-pub(crate) fn open_below(
-    root: &Path,
-    below: &Path,
-    access: OFlags,
-    mut make: impl FnMut(&OwnedFd, &OsStr, &Path) -> Result<(), Errno>,
-) -> Result<OwnedFd, Errno> {
-    let flags = access | OFlags::DIRECTORY | NO_LINK;
-    let mut whole = root.to_owned();
-    let mut folder = rustix::fs::open(root, flags, Mode::empty())?;
-    for part in below {
-        whole.push(part);
-        let open = || rustix::fs::openat(&folder, part, flags, Mode::empty());
-        folder = match open() {
-            Err(Errno::NOENT) => make(&folder, part, &whole).and_then(|()| open())?,
-            opened => opened?,
-        };
-    }
-    Ok(folder)
-}
+use rollbook_core::os::{self, RealPath};
 
 /// The first `limit` bytes of the regular file that `path` leads to. A pipe is refused, since it could block for ever.
 pub(crate) fn read_start(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    let file = rustix::fs::open(path, READ_UNTRUSTED - OFlags::NOFOLLOW, Mode::empty())?;
+    let file = os::open_without_following(&path.real_path()?)?;
     let mut bytes = Vec::new();
-    File::from(file).take(limit).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// The entries of `folder` that can be read, which are none if it cannot be listed.
@@ -110,7 +79,7 @@ pub(crate) fn copy_tree(from: &Path, to: &Path, excluded: &[PathBuf]) -> Result<
         fs::set_permissions(to, metadata.permissions()).map_err(failed)?;
     } else if metadata.is_file() {
         // Build tools compare modification times.
-        fs::copy(from, to).and_then(|_| File::open(to)?.set_modified(metadata.modified()?)).map_err(failed)?;
+        fs::copy(from, to).and_then(|_| os::set_modified(to, metadata.modified()?)).map_err(failed)?;
     }
     Ok(())
 }
@@ -129,7 +98,7 @@ pub(crate) fn copy_children(from: &Path, to: &Path, excluded: &[PathBuf]) -> Res
 pub(crate) fn unlock_tree(root: &Path) {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
-        _ = fs::set_permissions(&folder, os::permissions(0o700));
+        _ = os::set_mode(&folder, 0o700);
         folders.extend(entries(&folder).filter(is_folder).map(|entry| entry.path()));
     }
 }

@@ -1,7 +1,5 @@
 //! Reads Git's index without running Git, which could start a program that the repository names.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// The length of an object's name: SHA-1, or SHA-256.
@@ -22,6 +20,7 @@ struct Staged<'a> {
 }
 
 /// Commands that only read, such as `git diff`, rewrite the index to bring its cached file times up to date.
+#[cfg_attr(windows, allow(dead_code))]
 pub(crate) fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
     HASH_BYTES
         .into_iter()
@@ -31,7 +30,7 @@ pub(crate) fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
 /// The files that Git tracks, by their paths from the top of the repository.
 pub(crate) fn paths(index: &[u8]) -> Vec<PathBuf> {
     let entries = HASH_BYTES.into_iter().find_map(|hash_bytes| staged(index, hash_bytes));
-    entries.into_iter().flatten().map(|entry| OsStr::from_bytes(&entry.path).into()).collect()
+    entries.into_iter().flatten().map(|entry| rollbook_core::os::name_from(entry.path).into()).collect()
 }
 
 /// `None` if `index` is not one in version 2, 3 or 4, with object names of this length.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollbook_core::build;
+use rollbook_core::{build, os};
 use rollbook_machine::hook::HookJob;
 use rollbook_machine::payload::bytes;
 use rollbook_trace::event::{HookResult, HookVerdict};
@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 4 << 20;
 /// `masks` are the secrets in `env`. Dropping the future ends the hook.
 pub(crate) async fn run(job: &HookJob, env: &Environment, masks: &Secrets) -> HookResult {
     let failed = |problem: String| HookResult::new(HookVerdict::Failed, Some(problem));
-    let argv = ["/bin/sh", "-c", &job.command].map(String::from);
+    let argv = [&os::shell().to_string_lossy(), "-c", &job.command].map(String::from);
     let (mut piped, mut stdin, stdout, stderr) = match Piped::spawn(&argv, &job.cwd, env) {
         Ok(started) => started,
         Err(error) => return failed(format!("it cannot be started: {error}")),

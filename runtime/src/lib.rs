@@ -27,11 +27,13 @@ pub mod cell;
 pub mod config;
 pub mod conversation;
 mod credentials;
+#[cfg(unix)]
 pub mod descriptors;
 pub mod driver;
 mod embed;
 mod error;
 mod files;
+mod folder;
 mod git_index;
 mod gitignore;
 mod hook;

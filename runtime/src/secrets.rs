@@ -1,7 +1,6 @@
 //! Keeping credentials out of the log. A provider may echo a key in an error, and a command may print one.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::sync::Arc;
 
 use rollbook_core::secret::{Known, Sighting};
@@ -30,8 +29,8 @@ impl Secrets {
     }
 
     /// Whether one of them stands whole in `value`.
-    pub(crate) fn appear_in(&self, value: &OsStr) -> bool {
-        self.0.has_whole_secret(value.as_encoded_bytes())
+    pub(crate) fn appear_in(&self, value: &[u8]) -> bool {
+        self.0.has_whole_secret(value)
     }
 
     /// Masks them in place.

@@ -38,8 +38,8 @@ impl Trace {
         lock(&file, path)?;
         let readable = File::open(path).doing("open", path)?;
         // While we waited for the lock, an import may have replaced the file with a longer log.
-        let inode = |file: &File| file.metadata().map(|metadata| os::inode(&metadata)).doing("read", path);
-        if inode(&file)? != inode(&readable)? {
+        let identity = |file: &File| os::identity_of_open(file).doing("read", path);
+        if identity(&file)? != identity(&readable)? {
             return Self::reopen(path);
         }
         let data = Data::File(Arc::new(readable));
@@ -51,7 +51,9 @@ impl Trace {
             let tail = data.read(intact, len - intact).doing("read", path)?;
             let aside = path.with_extension(format!("torn-{intact}-{:.8}", Digest::of(&tail)));
             files::replace(&aside, |file| file.write_all(&tail).doing("write", &aside))?;
-            file.set_len(intact).and_then(|()| file.sync_data()).doing("repair", path)?;
+            // On Windows, a file that is open for appending cannot be cut.
+            let writable = File::options().write(true).open(path).doing("open", path)?;
+            writable.set_len(intact).and_then(|()| writable.sync_data()).doing("repair", path)?;
         }
         Ok((log, trace))
     }

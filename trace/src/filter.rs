@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
+
 use crate::event::Outcome;
 use crate::{Lifetime, Session, Source, Summary, Timestamp};
 
@@ -28,9 +30,9 @@ pub struct SessionFilter {
 /// A repository that holds the user's whole home is for settings, and is no project.
 pub fn project_of(cwd: &Path) -> PathBuf {
     // A session may be from another machine.
-    let Some(cwd) = cwd.canonicalize().ok().filter(|_| cwd.is_absolute()) else { return cwd.to_owned() };
+    let Some(cwd) = cwd.real_path().ok().filter(|_| cwd.is_absolute()) else { return cwd.to_owned() };
     let is_home =
-        |folder: &Path| std::env::home_dir().and_then(|it| it.canonicalize().ok()).is_some_and(|it| it == folder);
+        |folder: &Path| std::env::home_dir().and_then(|it| it.real_path().ok()).is_some_and(|it| it == folder);
     let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
     repository.filter(|folder| !is_home(folder)).unwrap_or(&cwd).to_owned()
 }
@@ -54,9 +56,7 @@ impl SessionFilter {
     pub fn accepts(&self, session: &Summary) -> bool {
         let is_in = |project: &PathBuf| {
             let cwd = session.cwd.as_deref().map(Path::new).filter(|cwd| cwd.is_absolute());
-            cwd.is_some_and(|cwd| {
-                cwd.starts_with(project) || cwd.canonicalize().is_ok_and(|it| it.starts_with(project))
-            })
+            cwd.is_some_and(|cwd| cwd.starts_with(project) || cwd.real_path().is_ok_and(|it| it.starts_with(project)))
         };
         let mut models = session.models.iter().chain(&session.model);
         (!self.failed || session.conversations.contains(&Outcome::Failed))

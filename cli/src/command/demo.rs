@@ -88,7 +88,7 @@ fn record_session(app: &mut App, script: &str, instructions: &str) -> Result<Str
     let provider = FakeProvider::new(script.parse().map_err(Failure::new)?);
     let agent = Agent::new(app.store.clone(), provider, settings)
         .cwd(project.path())
-        .env(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+        .env(std::env::vars_os().filter(|(name, _)| name.eq_ignore_ascii_case("PATH")));
     let (id, outcome): (String, Outcome) = crate::agent::block_on(async {
         let mut thread = agent.start_thread().await?;
         let outcome = thread.run(PROMPT).await?.outcome;

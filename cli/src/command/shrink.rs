@@ -2,17 +2,16 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use rollbook_core::os::{self, ProcessGroup};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
 use rollbook_report::text::{BOLD, Line, bytes, count};
 use rollbook_trace::{RuleSet, TemporaryFolder};
-use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::failure::{Failure, Result};
 use crate::sharing::Redaction;
@@ -130,9 +129,10 @@ impl CommandTest {
     }
 
     fn fails(&mut self, session: &Path) -> io::Result<bool> {
-        let mut command = Command::new("sh");
-        command.args(["-c", &self.script, "sh"]).arg(session).process_group(0);
+        let mut command = Command::new(os::shell());
+        os::detach_from_terminal(&mut command).args(["-c", &self.script, "sh"]).arg(session);
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let group = ProcessGroup::led_by(child.id())?;
         let started = Instant::now();
         let was_interrupted = INTERRUPTED.load(Ordering::Relaxed);
         let timeout = self.baseline.map(|(_, took)| MIN_TIMEOUT.max(took * TIMEOUT_FACTOR));
@@ -142,7 +142,7 @@ impl CommandTest {
             }
             let is_interrupted = INTERRUPTED.load(Ordering::Relaxed) && !was_interrupted;
             if is_interrupted || timeout.is_some_and(|timeout| started.elapsed() > timeout) {
-                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+                group.kill();
                 child.wait()?;
                 return self.baseline.map(|_| false).ok_or_else(|| io::Error::other("the command was interrupted"));
             }

@@ -35,7 +35,7 @@ impl CopyOptions {
         options.mounts = PrivateMounts::enable().inspect_err(|cause| tracing::debug!(%cause, "no mounts")).ok();
         options.current = current.unwrap_or(Path::new(".")).into();
         options.workspace.clone_from(&self.workspace);
-        options.home = dirs::home_dir();
+        options.home = std::env::home_dir();
         options.store = app.store.home().into();
         options.env = std::env::vars_os().collect();
         options.normalisers = self.ignoring.normalisers(app)?;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_runtime::config::Project;
 
 use crate::failure::{Failure, Result};
@@ -18,7 +19,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let folder = match arguments.folder.canonicalize() {
+    let folder = match arguments.folder.real_path() {
         // A deleted folder stays trusted, and its trust would pass to whatever is put there next.
         Err(_) if arguments.revoke => former_path(&arguments.folder),
         found => found,
@@ -38,6 +39,6 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 /// The canonical path that a deleted folder had.
 fn former_path(folder: &Path) -> std::io::Result<PathBuf> {
     let whole = std::path::absolute(folder)?;
-    let below = |above: &Path| Some(above.canonicalize().ok()?.join(whole.strip_prefix(above).ok()?));
+    let below = |above: &Path| Some(above.real_path().ok()?.join(whole.strip_prefix(above).ok()?));
     whole.ancestors().find_map(below).ok_or_else(|| std::io::ErrorKind::NotFound.into())
 }

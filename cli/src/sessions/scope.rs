@@ -31,7 +31,7 @@ pub(super) fn parser() -> impl TypedValueParser<Value = String> {
 
 /// What decides where this user's agents keep their files.
 pub(crate) fn homes() -> Result<Homes> {
-    let home = dirs::home_dir().ok_or_else(|| Failure::new("your home folder is not known").hint("set HOME"))?;
+    let home = std::env::home_dir().ok_or_else(|| Failure::new("your home folder is not known").hint("set HOME"))?;
     let cwd = std::env::current_dir().map_err(|error| Failure::io("find", "the current folder".as_ref(), &error))?;
     Ok(Homes { home, cwd, variable: |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()) })
 }

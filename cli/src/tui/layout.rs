@@ -196,7 +196,7 @@ fn footer(chat: &Chat, width: usize) -> Line {
     let projection = chat.conversation.as_ref().map(|conversation| conversation.projection());
     let settings = projection.and_then(|it| it.setup()).map_or(&chat.settings, |setup| &setup.settings);
     let sandbox = json!(settings.sandbox_mode).as_str().unwrap_or_default().to_owned();
-    let folder = match dirs::home_dir().and_then(|home| chat.cwd.strip_prefix(home).ok()) {
+    let folder = match std::env::home_dir().and_then(|home| chat.cwd.strip_prefix(home).ok()) {
         Some(below) => std::path::Path::new("~").join(below),
         None => chat.cwd.clone(),
     };

@@ -8,7 +8,6 @@ use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_ra
 use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
-use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 pub(super) struct Screen {
@@ -51,7 +50,7 @@ impl Screen {
     /// Does what Ctrl-Z does outside raw mode, and returns when the shell has continued the job.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
         give_back()?;
-        kill_current_process_group(Signal::TSTP)?;
+        crate::signals::suspend()?;
         take_over()?;
         self.clear()
     }
@@ -78,7 +77,7 @@ pub(super) fn events() -> UnboundedReceiver<Event> {
     events
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::fs::File;
     use std::io::Read;

@@ -1,7 +1,10 @@
 //! Standard output and standard error. After a failed write all output is dropped, and a closed pipe is not an error.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::fd::AsFd;
+#[cfg(unix)]
+use std::os::fd::AsFd as AsDescriptor;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as AsDescriptor;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anstream::stream::RawStream;
@@ -66,8 +69,11 @@ impl Out {
         String::from_utf8_lossy(&buffer.0.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
     }
 
-    fn new(writer: Box<dyn Write + Send>, stream: &(impl RawStream + AsFd), choice: ColorChoice) -> Self {
+    fn new(writer: Box<dyn Write + Send>, stream: &(impl RawStream + AsDescriptor), choice: ColorChoice) -> Self {
         let supports_color = anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never;
+        // The older console takes colours only once it has been asked.
+        #[cfg(windows)]
+        let supports_color = supports_color && crossterm::ansi_support::supports_ansi();
         let color = choice == ColorChoice::Always || (choice == ColorChoice::Auto && supports_color);
         let width =
             terminal_size::terminal_size_of(stream).map_or(DEFAULT_WIDTH, |(width, _)| usize::from(width.0).max(40));

@@ -2,6 +2,11 @@
 
 /// Quotes `word` for a shell.
 pub(crate) fn quoted(word: &str) -> String {
+    if cfg!(windows) {
+        // Both cmd.exe and PowerShell take this, and neither gives the backslash a meaning.
+        let is_plain = !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || r"\/:._-".contains(it));
+        return if is_plain { word.into() } else { format!("\"{}\"", word.replace('"', "\"\"")) };
+    }
     shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
 }
 

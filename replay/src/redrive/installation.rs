@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 
 /// The kernel reads no more of a script's first line.
 const FIRST_LINE_BYTES: u64 = 256;
@@ -22,7 +22,7 @@ pub(super) struct Installation {
 impl Installation {
     pub(super) fn find(program: &str, search_path: &OsStr, home: Option<&Path>) -> Option<Self> {
         let found_at = on_path(program, search_path)?;
-        let file = found_at.canonicalize().ok()?;
+        let file = found_at.real_path().ok()?;
         // A package needs its dependencies, which may stand anywhere below the outermost such folder.
         let packages = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
         let mut readable = vec![packages.unwrap_or(&file).to_owned()];
@@ -53,7 +53,7 @@ fn interpreter(script: &Path, search_path: &OsStr) -> Option<(PathBuf, Vec<Strin
         env if env.ends_with("/env") => on_path(words.find(|word| *word != "-S")?, search_path)?,
         path => path.into(),
     };
-    let file = named.canonicalize().ok()?;
+    let file = named.real_path().ok()?;
     // A program such as BusyBox goes by the name under which it is run, so that name is left to the kernel.
     let is_named_alike = file.file_name()?.to_str()?.contains(named.file_name()?.to_str()?);
     is_named_alike.then(|| (file, words.map(String::from).collect()))
@@ -62,11 +62,11 @@ fn interpreter(script: &Path, search_path: &OsStr) -> Option<(PathBuf, Vec<Strin
 /// The programs and libraries that came with an interpreter, if it has a folder of its own, as under nvm or conda.
 fn installation_of(interpreter: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let prefix = interpreter.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-    let home = home.and_then(|home| home.canonicalize().ok());
+    let home = home.and_then(|home| home.real_path().ok());
     let is_shared =
         |prefix: &&Path| home.as_ref().is_some_and(|home| [home, &home.join(".local")].iter().any(|it| it == prefix));
     match prefix.filter(|prefix| !is_shared(prefix)) {
-        Some(prefix) => ["bin", "lib"].iter().filter_map(|name| prefix.join(name).canonicalize().ok()).collect(),
+        Some(prefix) => ["bin", "lib"].iter().filter_map(|name| prefix.join(name).real_path().ok()).collect(),
         None => vec![interpreter.to_owned()],
     }
 }

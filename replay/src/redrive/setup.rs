@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rollbook_core::os::RealPath;
 use rollbook_runtime::workspace::{Guest, GuestSetup, Scratch, Writes};
 use rollbook_sources::AGENTS;
 use rollbook_sources::redrive::{Headless, Limits, ModelName, Redriver, Target, Writable};
@@ -50,7 +51,7 @@ impl Options {
 
     /// False for a folder inside a repository, whose copy lacks the instruction files above it.
     pub(super) fn is_whole_project(&self) -> bool {
-        let workspace = self.workspace.canonicalize().unwrap_or_default();
+        let workspace = self.workspace.real_path().unwrap_or_default();
         workspace.ancestors().find(|folder| folder.join(".git").exists()).is_none_or(|top| top == workspace)
     }
 
@@ -61,7 +62,7 @@ impl Options {
 }
 
 fn real(path: &Path) -> Result<PathBuf, Error> {
-    path.canonicalize().map_err(|cause| Error::Path { path: path.into(), cause })
+    path.real_path().map_err(|cause| Error::Path { path: path.into(), cause })
 }
 
 pub(super) fn guest(
@@ -72,7 +73,7 @@ pub(super) fn guest(
     limits: &Limits,
 ) -> Result<Guest, Error> {
     let workspace = real(&options.workspace)?;
-    let home = options.home.as_ref().and_then(|home| home.canonicalize().ok());
+    let home = options.home.as_ref().and_then(|home| home.real_path().ok());
     if workspace.parent().is_none() || home.is_some_and(|home| home.starts_with(&workspace)) {
         return Err(Error::HomeAsWorkspace { folder: workspace });
     }

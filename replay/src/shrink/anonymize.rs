@@ -72,7 +72,7 @@ fn renamed(case: &Case, aliases: &Aliases<'_>) -> Result<Case> {
     };
     let path = |path: &std::path::Path| {
         let name = path.as_os_str().as_encoded_bytes();
-        os::owned_name_from(replace(name, in_name(name))).into()
+        os::name_from(replace(name, in_name(name))).into()
     };
     let rename = |part: &CaseFile| {
         let mut part = CaseFile { name: path(&part.name), ..part.clone() };

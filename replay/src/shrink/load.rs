@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rollbook_core::error::IoContext;
 use rollbook_core::files::folder_of;
+use rollbook_core::os::RealPath;
 use rollbook_sources::SourceFile;
 use rollbook_sources::layout::{Companion, Layout, Link, PayloadFiles};
 use rollbook_trace::Trace;
@@ -197,7 +198,7 @@ fn read_whole(file: &SourceFile) -> Result<Vec<u8>> {
 /// Each file's path below the nearest folder that holds them all.
 fn names(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let real = |path: &PathBuf| {
-        Ok(folder_of(path).canonicalize().doing("read", path)?.join(path.file_name().unwrap_or_default()))
+        Ok(folder_of(path).real_path().doing("read", path)?.join(path.file_name().unwrap_or_default()))
     };
     let paths = paths.iter().map(real).collect::<Result<Vec<_>>>()?;
     let mut above = paths.iter().take(1).flat_map(|path| path.ancestors().skip(1));

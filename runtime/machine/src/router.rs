@@ -13,6 +13,13 @@ use crate::{Question, Setup, patch};
 /// Shells whose language the command rules understand.
 const SHELLS: [&str; 4] = ["bash", "zsh", "dash", "sh"];
 
+/// The shell on a Windows that has none of those.
+pub const CMD: &str = "cmd.exe";
+
+pub fn is_cmd(shell: &str) -> bool {
+    shell == CMD
+}
+
 pub fn is_shell(program: &Path) -> bool {
     program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
 }

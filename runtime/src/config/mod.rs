@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::spelling::nearest;
 use serde_json::json;
 
@@ -63,7 +64,7 @@ impl Config {
     /// Reads every layer. `flags` are keys that an option other than `-c` sets, each with that option's name.
     pub fn load(home: &Path, options: &LoadOptions, flags: Vec<(&str, &str, toml::Value)>) -> Result<Self> {
         let folder = options.folder.as_deref().unwrap_or(Path::new("."));
-        let cwd = folder.canonicalize().map_err(|cause| ConfigError::io("work in", folder, &cause))?;
+        let cwd = folder.real_path().map_err(|cause| ConfigError::io("work in", folder, &cause))?;
         let mut layers = Layers::default();
         let mut warnings = Vec::new();
         provider::add_built_in(&mut layers);

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
+
 use super::layers::{self, Layers, dotted};
 use super::{ConfigError, Result};
 
@@ -35,11 +37,11 @@ impl Project {
     /// The nearest folder with a `.rollbook`, from `cwd` up to the root of its git repository.
     pub fn around(cwd: &Path, home: &Path) -> Result<Option<Self>> {
         let depth = cwd.ancestors().position(files::is_repository).unwrap_or(0);
-        let own = home.canonicalize().ok();
+        let own = home.real_path().ok();
         // An empty `.rollbook` is only the placeholder that the sandbox makes while a command runs.
         let is_used = |settings: &Path| files::entries(settings).next().is_some();
         let has_settings = |folder: &&Path| {
-            folder.join(FOLDER).canonicalize().is_ok_and(|settings| is_used(&settings) && Some(settings) != own)
+            folder.join(FOLDER).real_path().is_ok_and(|settings| is_used(&settings) && Some(settings) != own)
         };
         let Some(root) = cwd.ancestors().take(depth + 1).find(has_settings) else { return Ok(None) };
         let trusted = trusted_folders(home)?.iter().any(|folder| Path::new(folder) == root);

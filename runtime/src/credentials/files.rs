@@ -1,18 +1,17 @@
 //! Which files sandboxed calls cannot read, on this machine and at this moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::{env, fs, ptr};
+use std::{env, fs};
 
+use rollbook_core::os::RealPath;
 use rollbook_core::secret::{Finder, Masker};
 use rollbook_machine::{StandIn, Unreadable};
-use rustix::fs::{Access, access};
 
-use super::places;
 use super::variables::is_distinctive;
+use super::{account, places};
 use crate::Credentials;
 use crate::files::{children, is_present};
 use crate::process::Environment;
@@ -66,8 +65,8 @@ impl CredentialFiles {
     pub(crate) fn new(settings: &Credentials, env: &Environment, cwd: &Path, own_homes: &[PathBuf]) -> Self {
         let variable = |name: &str| env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str());
         let mut homes = Vec::new();
-        for home in [variable("HOME").map(PathBuf::from), env::home_dir(), account_home()].into_iter().flatten() {
-            homes.extend(home.canonicalize().ok().filter(|home| !homes.contains(home)));
+        for home in [variable("HOME").map(PathBuf::from), env::home_dir(), account::home()].into_iter().flatten() {
+            homes.extend(home.real_path().ok().filter(|home| !homes.contains(home)));
         }
         let expand = |place: &str, homes: &[PathBuf]| expand(place, homes, &variable);
         let (usual_home, other_homes) = homes.split_at(homes.len().min(1));
@@ -127,7 +126,7 @@ impl CredentialFiles {
         // Landlock closes whatever appears in a folder that has a hole, so one missing place in each folder is enough.
         let mut missing = BTreeMap::new();
         for place in &self.places {
-            match place.symlink_metadata().and_then(|_| place.canonicalize()) {
+            match place.symlink_metadata().and_then(|_| place.real_path()) {
                 Ok(target) => history.targets.extend(Some(target).filter(|target| self.may_hide(target))),
                 Err(_) if missing.contains_key(&place.parent()) || !self.may_hide(place) => {}
                 Err(_) => _ = missing.insert(place.parent(), place.clone()),
@@ -137,8 +136,7 @@ impl CredentialFiles {
         let mut stand_ins: Vec<StandIn> = Vec::new();
         for (place, variable) in &self.settings {
             let Some(found) = place.metadata().ok().filter(|found| found.is_file()) else { continue };
-            let Some(path) = place.canonicalize().ok().filter(|path| self.may_hide(path) && !paths.contains(path))
-            else {
+            let Some(path) = place.real_path().ok().filter(|path| self.may_hide(path) && !paths.contains(path)) else {
                 continue;
             };
             if found.len() > MAX_SETTINGS_BYTES {
@@ -151,7 +149,7 @@ impl CredentialFiles {
             }
         }
         let mut except = [&self.allowed[..], &self.project].concat();
-        for home in self.agent_homes.iter().filter(|home| home.is_dir()).filter_map(|home| home.canonicalize().ok()) {
+        for home in self.agent_homes.iter().filter(|home| home.is_dir()).filter_map(|home| home.real_path().ok()) {
             // A link among these is not followed, since a command may have made it.
             except.extend(OPEN_IN_AGENT_HOME.iter().map(|name| home.join(name)).filter(|path| is_present(path)));
         }
@@ -231,7 +229,7 @@ fn expand<'a>(place: &str, homes: &[PathBuf], variable: &impl Fn(&str) -> Option
     }
     let Some(rest) = place.strip_prefix("~/") else {
         // The machine's own secrets are closed to most users already.
-        return Vec::from_iter(access(place, Access::READ_OK).is_ok().then(|| place.into()));
+        return Vec::from_iter(account::can_read(place).then(|| place.into()));
     };
     let moved = places::MOVED_BY.iter().filter_map(|(folder, name)| Some(below(name, place.strip_prefix(folder)?)));
     moved.flatten().chain(homes.iter().map(|home| home.join(rest))).flat_map(expand_wildcard).collect()
@@ -239,26 +237,12 @@ fn expand<'a>(place: &str, homes: &[PathBuf], variable: &impl Fn(&str) -> Option
 
 /// What exists of the paths that `path` stands for if it ends in `*`, and otherwise `path` itself.
 fn expand_wildcard(path: PathBuf) -> Vec<PathBuf> {
-    let (Some(start), Some(folder)) = (path.as_os_str().as_bytes().strip_suffix(b"*"), path.parent()) else {
+    let (Some(start), Some(folder)) = (path.as_os_str().as_encoded_bytes().strip_suffix(b"*"), path.parent()) else {
         return vec![path];
     };
-    children(folder).filter(|entry| entry.as_os_str().as_bytes().starts_with(start)).collect()
+    children(folder).filter(|entry| entry.as_os_str().as_encoded_bytes().starts_with(start)).collect()
 }
 
 fn linked_files(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     children(&folder).filter(|path| path.is_symlink() && path.is_file())
-}
-
-/// The home in the account database. OpenSSH looks there, whatever `HOME` says.
-#[allow(unsafe_code)]
-fn account_home() -> Option<PathBuf> {
-    let mut strings = vec![0; 16 << 10];
-    let mut found = ptr::null_mut();
-    // SAFETY: zeroes are a valid entry. On success its strings are terminated, and lie in the buffer of the given size.
-    unsafe {
-        let mut entry: libc::passwd = std::mem::zeroed();
-        libc::getpwuid_r(libc::geteuid(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
-        (!found.is_null() && !entry.pw_dir.is_null())
-            .then(|| OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into())
-    }
 }

@@ -1,5 +1,6 @@
 //! The user's credentials, which sandboxed calls do not get: the files that hold them, and the variables.
 
+mod account;
 mod advice;
 mod files;
 mod places;

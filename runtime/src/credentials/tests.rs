@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::build;
+use rollbook_core::os::RealPath;
 use rollbook_machine::Confinement;
 use tempfile::TempDir;
 
@@ -21,7 +22,7 @@ struct Home {
 impl Home {
     fn with(files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().canonicalize().unwrap();
+        let path = folder.path().real_path().unwrap();
         for (name, content) in files {
             fs::create_dir_all(path.join(name).parent().unwrap()).unwrap();
             fs::write(path.join(name), content).unwrap();

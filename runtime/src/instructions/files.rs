@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 
 use super::{Project, Search, budget, read, shown};
@@ -23,7 +24,7 @@ struct Chosen {
 pub(super) fn message(search: &Search<'_>, project: &Project, candidates: &mut Vec<Candidate>) -> Option<String> {
     let fallback_names = &search.settings.project_doc_fallback_filenames;
     let max_bytes = search.settings.project_doc_max_bytes;
-    let home = search.home.canonicalize().unwrap_or_else(|_| search.home.to_owned());
+    let home = search.home.real_path().unwrap_or_else(|_| search.home.to_owned());
     let personal = choose(files_in(&home, &[]), None, PERSONAL_BYTES, candidates);
     let mut sections = fit_to_budget(personal.as_slice(), PERSONAL_BYTES, candidates);
 

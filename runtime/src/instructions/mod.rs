@@ -14,6 +14,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::Settings;
 use rollbook_machine::instructions::{Candidate, CandidateKind, Found, Inclusion};
 
@@ -36,7 +37,7 @@ struct Project {
 
 impl Project {
     fn around(search: &Search<'_>) -> Self {
-        let cwd = search.cwd.canonicalize().unwrap_or_else(|_| search.cwd.to_owned());
+        let cwd = search.cwd.real_path().unwrap_or_else(|_| search.cwd.to_owned());
         let markers = &search.settings.project_root_markers;
         let is_root = |folder: &&Path| markers.iter().any(|marker| marks_root(&folder.join(marker)));
         Self { root: cwd.ancestors().find(is_root).unwrap_or(&cwd).to_owned(), cwd }

@@ -1,13 +1,11 @@
 //! Reads the start of a text file that a stranger's repository may have supplied.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Mode;
+use rollbook_core::os::{self, RealPath};
 
 use crate::credentials;
-use crate::files::READ_UNTRUSTED;
 
 pub(super) struct Text {
     pub text: String,
@@ -19,7 +17,7 @@ pub(super) struct Text {
 
 /// Follows the links in `path`. They must not leave `project`, or a clone could send the user's files to the provider.
 pub(super) fn resolve(path: &Path, project: Option<&Path>) -> io::Result<PathBuf> {
-    let real = path.canonicalize()?;
+    let real = path.real_path()?;
     match project.map(|root| real.strip_prefix(root)) {
         Some(Err(_)) => Err(io::Error::other("it links to a place outside the project")),
         // `.git` and `.env` files are inside the project's folder, but they hold credentials.
@@ -40,7 +38,7 @@ fn is_private(name: &str) -> bool {
 
 /// Reads a little more than `limit` bytes, so that a character which straddles the limit is still whole.
 pub(super) fn start(path: &Path, project: Option<&Path>, limit: u64) -> io::Result<Text> {
-    let file = File::from(rustix::fs::open(resolve(path, project)?, READ_UNTRUSTED, Mode::empty())?);
+    let file = os::open_without_following(&resolve(path, project)?)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));

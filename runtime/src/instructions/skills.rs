@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 
 use super::{Project, Search, budget, front_matter, one_line, read, shown};
@@ -39,7 +40,7 @@ pub(super) fn message(
     let in_project = project.folders().into_iter().rev();
     let mut roots: Vec<_> = in_project.map(|folder| (folder.join(".agents/skills"), Some(&*project.root))).collect();
     let personal = [Some(search.home.join("skills")), search.user_home.map(|it| it.join(".agents/skills"))];
-    let user_home = search.user_home.and_then(|home| home.canonicalize().ok());
+    let user_home = search.user_home.and_then(|home| home.real_path().ok());
     // If the project is the user's home, its skills are the user's own, whose links may lead anywhere.
     roots.retain(|(root, _)| user_home.as_ref().is_none_or(|home| *root != home.join(".agents/skills")));
     roots.extend(personal.into_iter().flatten().map(|root| (root, None)));

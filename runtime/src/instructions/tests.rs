@@ -1,6 +1,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use rollbook_core::os::RealPath;
+
 use super::*;
 
 /// A temporary folder with a project in `repo`, Rollbook's home in `home` and the user's in `user`.
@@ -12,7 +14,7 @@ struct World {
 impl World {
     fn with(files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let world = Self { top: folder.path().canonicalize().unwrap(), _folder: folder };
+        let world = Self { top: folder.path().real_path().unwrap(), _folder: folder };
         for (path, text) in [("repo/.root", "")].iter().chain(files) {
             fs::write(world.place(path), text).unwrap();
         }

@@ -3,6 +3,8 @@
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
+
 use super::{Memory, Notes};
 use crate::memory_file::{FILE, FOLDER, read, unusable};
 use crate::{Error, Result, files};
@@ -20,8 +22,8 @@ impl Memory {
         let path = home.join(FOLDER);
         make(&path.join("notes"))?;
         let lock = File::create(path.join("lock")).map_err(unusable(&path))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.canonicalize().map_err(unusable(&path))?, _lock: lock }),
+        match rollbook_core::os::try_lock(&lock, rollbook_core::os::Lock::Exclusive) {
+            Ok(()) => Ok(Self { path: path.real_path().map_err(unusable(&path))?, _lock: lock }),
             Err(TryLockError::WouldBlock) => {
                 Err(Error::Memory("another process is changing it; try again later".into()))
             }

@@ -12,12 +12,13 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use rollbook_core::build;
+use rollbook_core::os::{self, RealPath};
 use rollbook_machine::Confinement;
 use rollbook_machine::patch::edit;
 use rollbook_machine::patch::parse::{self, Chunk, Section};
 use rollbook_trace::Digest;
 use rollbook_trace::event::{CallResult, Change, FileChange};
-use rustix::fs::FileType;
+use rollbook_trace::workspace::Kind;
 
 use self::disk::{Content, Step};
 use crate::call_result::timed;
@@ -67,7 +68,7 @@ struct Draft {
 impl Draft {
     fn of(patch: &str, cwd: &Path, confinement: Option<&Confinement>) -> Result<Self, String> {
         let sections = parse::parse(patch)?;
-        let resolved = cwd.canonicalize().map_err(|error| format!("Cannot work in {}: {error}.", cwd.display()))?;
+        let resolved = cwd.real_path().map_err(|error| format!("Cannot work in {}: {error}.", cwd.display()))?;
         let mut draft =
             Self { cwd: resolved, rules: confinement.map(Rules::of), files: Vec::new(), summary: String::new() };
         for section in &sections {
@@ -98,7 +99,7 @@ impl Draft {
         let path = self.locate(written, resolve_parent)?;
         match self.kind(&path)? {
             None => return Err("there is no such file.".into()),
-            Some(FileType::Directory) => return Err("it is a folder. Delete its files one by one.".into()),
+            Some(Kind::Folder) => return Err("it is a folder. Delete its files one by one.".into()),
             Some(_) => self.set(path, true, None),
         }
         self.summary += &format!("D {written}\n");
@@ -111,11 +112,11 @@ impl Draft {
         let path = self.locate(written, if move_to.is_some() || is_drafted { resolve_parent } else { resolve })?;
         let old = match self.kind(&path)? {
             None => return Err("there is no such file. Use `*** Add File:` to create it.".into()),
-            Some(FileType::RegularFile) => match self.drafted(&path).and_then(|file| file.content.clone()) {
+            Some(Kind::File) => match self.drafted(&path).and_then(|file| file.content.clone()) {
                 Some(content) => content,
                 None => disk::read(&path).map_err(sentence)?,
             },
-            Some(FileType::Symlink) => return Err("it is a symbolic link, which a patch cannot move.".into()),
+            Some(Kind::Link) => return Err("it is a symbolic link, which a patch cannot move.".into()),
             Some(_) => return Err("it is not a regular file.".into()),
         };
         let new = Content { bytes: edit::apply(&old.bytes, chunks)?, ..old };
@@ -154,9 +155,9 @@ impl Draft {
         self.files.iter().find(|file| file.path == path)
     }
 
-    fn kind(&self, path: &Path) -> Result<Option<FileType>, String> {
+    fn kind(&self, path: &Path) -> Result<Option<Kind>, String> {
         match self.drafted(path) {
-            Some(file) => Ok(file.content.as_ref().map(|_| FileType::RegularFile)),
+            Some(file) => Ok(file.content.as_ref().map(|_| Kind::File)),
             None => disk::kind(path).map_err(sentence),
         }
     }
@@ -196,7 +197,7 @@ impl Draft {
     }
 
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(&self.cwd).unwrap_or(path).to_string_lossy().into_owned()
+        os::portable_name(path.strip_prefix(&self.cwd).unwrap_or(path))
     }
 }
 

@@ -26,7 +26,7 @@ const READ_BYTES: usize = 64 * 1024;
 
 pub(super) struct Child {
     pub number: u64,
-    pub on_terminal: bool,
+    on_terminal: bool,
     /// Wakes whoever waits for a change in the state.
     pub changed: Notify,
     state: Mutex<State>,
@@ -75,10 +75,13 @@ impl Child {
         lock(&self.state)
     }
 
-    /// Queues `bytes` for the terminal.
-    pub(super) fn type_in(&self, bytes: &[u8]) {
-        self.state().input.extend(bytes);
-        self.input_queued.notify_one();
+    /// Queues `bytes` for the terminal, and says whether it has one.
+    pub(super) fn type_in(&self, bytes: &[u8]) -> bool {
+        if self.on_terminal {
+            self.state().input.extend(bytes);
+            self.input_queued.notify_one();
+        }
+        self.on_terminal
     }
 
     /// Sends the command's process group SIGINT.

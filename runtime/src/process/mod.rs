@@ -4,14 +4,21 @@
 //! calls collect what it has printed since. A [`helper`] in each sandbox starts the commands, and nothing that they
 //! start outlives [`Processes`]: see [`keeper`].
 
+#[cfg(unix)]
 mod child;
+#[cfg(unix)]
 mod helper;
+#[cfg(unix)]
 mod keeper;
 mod output;
+#[cfg(unix)]
 pub(crate) mod piped;
+#[cfg(unix)]
 mod sandboxes;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 pub(crate) mod tests;
+#[cfg(windows)]
+mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -31,6 +38,10 @@ use self::child::Child;
 #[cfg(target_os = "linux")]
 pub(crate) use self::helper::can_start;
 use self::sandboxes::Sandboxes;
+#[cfg(windows)]
+pub(crate) use self::windows::piped;
+#[cfg(windows)]
+use self::windows::{child, sandboxes};
 use crate::call_result::{failed, timed};
 use crate::sandbox::Sandbox;
 use crate::sync::lock;
@@ -210,10 +221,9 @@ impl Processes {
         let Some(child) = table.open.get(&number) else {
             return Err(format!("There is no process {number}: it has ended, or never ran. {}", table.list_running()));
         };
-        if chars.is_empty() || child.state().exit_code.is_some() {
-            // There is only something to collect.
-        } else if child.on_terminal {
-            child.type_in(chars.as_bytes());
+        let is_only_to_collect = chars.is_empty() || child.state().exit_code.is_some();
+        if is_only_to_collect || child.type_in(chars.as_bytes()) {
+            // Nothing is left to send.
         } else if chars == CTRL_C {
             child.interrupt();
         } else {

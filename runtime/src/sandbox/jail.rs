@@ -8,26 +8,14 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::Backend;
 
-use super::{Isolation, Mount, Sandbox, resolve};
+use super::{Isolation, Mount, Sandbox, Writes, resolve};
 
 const ALWAYS_HIDDEN: [&str; 3] = ["/home", "/root", "/run/user"];
 /// A copy over one of these would supply the system's programs and their settings.
 const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr/bin", "/usr/lib"];
-
-/// What a command may write to, from least to most. None of it outlasts the scratch folder.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Writes {
-    /// Nothing.
-    Nothing,
-    /// The copy, and its own `/tmp`.
-    Workspace,
-    /// Also the throwaway home, if there is one.
-    Home,
-    /// Also the empty folders that stand for homes.
-    Anywhere,
-}
 
 /// A folder or a file that is mounted over the view of the machine.
 #[derive(Clone)]
@@ -57,7 +45,7 @@ impl Jail {
         hide: &[PathBuf],
     ) -> io::Result<Self> {
         let named = hide.iter().map(PathBuf::as_path).chain(ALWAYS_HIDDEN.map(Path::new));
-        let mut hidden: Vec<_> = named.filter_map(|path| path.canonicalize().ok()).collect();
+        let mut hidden: Vec<_> = named.filter_map(|path| path.real_path().ok()).collect();
         hidden.retain(|path| path.is_dir() && path != "/" && !path.starts_with("/tmp"));
         hidden.sort();
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -4,48 +4,77 @@
 //! each patch, and a backend turns the rules into a [`Plan`]. Whatever cannot be enforced is refused: nothing here
 //! falls back to running a command unconfined. The `process` module starts the sandboxes that plans describe.
 
+#[cfg(windows)]
+mod absent;
 #[cfg(target_os = "linux")]
 pub(crate) mod bubblewrap;
 mod clones;
+#[cfg(unix)]
 mod jail;
 #[cfg(target_os = "linux")]
 pub(crate) mod landlock;
+#[cfg(unix)]
 mod mounts;
 #[cfg(target_os = "linux")]
 pub(crate) mod namespaces;
+#[cfg(unix)]
 mod placeholder;
+#[cfg(unix)]
 mod plan;
 mod rules;
+#[cfg(unix)]
 pub(crate) mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests;
+#[cfg(unix)]
 mod undo;
 
-use std::io;
-use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
-
+#[cfg(windows)]
+pub(crate) use self::absent::{Jail, Sandbox};
 pub(crate) use self::clones::Clones;
+#[cfg(unix)]
 pub(crate) use self::jail::Jail;
-pub use self::jail::Writes;
+#[cfg(unix)]
 use self::mounts::Mount;
+#[cfg(unix)]
 pub(crate) use self::placeholder::Placeholders;
 #[cfg(target_os = "linux")]
 use self::plan::Region;
+#[cfg(unix)]
 pub(crate) use self::plan::{Grants, Isolation, Limits, Network, Plan, Sandbox};
 pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
-pub(crate) use self::undo::{UNDO_NOTE, Undo, UndoLease};
+#[cfg(unix)]
+pub(crate) use self::undo::{Undo, UndoLease};
+
+/// How a report starts.
+pub(crate) const UNDO_NOTE: &str = "Protected paths changed while a sandboxed command ran";
 
 /// The devices that every command may use.
+#[cfg(unix)]
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 /// The last step before `exec`. It runs in a forked child, so it must neither allocate nor take a lock.
-pub(crate) type Enter = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
+#[cfg(unix)]
+pub(crate) type Enter = Box<dyn Fn() -> std::io::Result<()> + Send + Sync>;
 
-fn is_socket(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.file_type().is_socket())
+/// What a command may write to, from least to most. None of it outlasts the scratch folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writes {
+    /// Nothing.
+    Nothing,
+    /// The copy, and its own `/tmp`.
+    Workspace,
+    /// Also the throwaway home, if there is one.
+    Home,
+    /// Also the empty folders that stand for homes.
+    Anywhere,
+}
+
+#[cfg(unix)]
+fn is_socket(path: &std::path::Path) -> bool {
+    path.metadata().is_ok_and(|found| rollbook_core::os::is_socket(found.file_type()))
 }
 
 pub(crate) fn has_landlock() -> bool {

@@ -2,6 +2,7 @@
 //!
 //! The deepest rule above a path decides. At one place, a protected path wins over a root, and a root or a readable
 //! path wins over an unreadable one.
+#![cfg_attr(windows, allow(dead_code))]
 
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
@@ -152,7 +153,7 @@ fn walk(place: &mut PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> io::Resul
                 place.push(name);
                 let Ok(target) = fs::read_link(&place) else { continue };
                 if links.len() >= MAX_LINKS {
-                    return Err(rustix::io::Errno::LOOP.into());
+                    return Err(rollbook_core::os::too_many_links());
                 }
                 links.push(place.clone());
                 place.pop();

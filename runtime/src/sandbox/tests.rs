@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_machine::{Backend, Confinement, Unreadable};
 use rollbook_trace::event::CallStatus;
 use tempfile::TempDir;
@@ -26,7 +27,7 @@ struct Site {
 impl Site {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let top = folder.path().canonicalize().unwrap();
+        let top = folder.path().real_path().unwrap();
         let site = Self { project: top.join("project"), outside: top.join("outside"), top, _folder: folder };
         fs::create_dir(&site.project).unwrap();
         fs::create_dir(&site.outside).unwrap();

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::gitconfig_excludes_path;
-use rustix::fs;
 
 use super::stamp::CachedStat;
 use crate::files::{is_repository, read_start};
+use crate::folder::Stamp;
 use crate::gitignore::{IGNORE_FILE, Ignores};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -20,13 +20,13 @@ pub(super) struct RuleFile {
 
 impl RuleFile {
     pub(super) fn read(path: &Path) -> Self {
-        let seen = fs::stat(path).ok().as_ref().map(CachedStat::new);
+        let seen = Stamp::of_target(path).ok().map(CachedStat::new);
         let bytes = seen.and_then(|_| read_start(path, MAX_BYTES).ok()).unwrap_or_default();
         Self { seen, text: String::from_utf8_lossy(&bytes).into_owned() }
     }
 
     pub(super) fn is_current(&self, path: &Path) -> bool {
-        match (&self.seen, fs::stat(path)) {
+        match (&self.seen, Stamp::of_target(path)) {
             (Some(seen), Ok(now)) => seen.proves_unchanged(&now),
             (seen, now) => seen.is_none() && now.is_err(),
         }

@@ -5,20 +5,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::Digest;
 use rollbook_trace::event::Change;
-use rustix::fs::{self, FileType};
-use rustix::io::Errno;
+use rollbook_trace::workspace::Kind;
 
 use super::not_output::NotOutput;
 use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::reading::{Scan, read};
 use super::scan::{is_draft, is_git};
-use super::stamp::{CachedStat, Stamp};
+use super::stamp::CachedStat;
 use super::unlisted::{Found, Unlisted};
 use super::{exempt, within};
+use crate::folder::{Stamp, is_missing};
 
 /// A larger file that has only just changed is judged by its stamp alone.
 const MAX_HASHED_BYTES: u64 = 64 << 10;
@@ -82,9 +83,9 @@ impl MetadataWatcher {
         }
         self.list_folders(&mut pass);
         for (path, before) in &pass.were_listed {
-            match fs::lstat(self.root.join(path)) {
-                Ok(now) if Stamp::of(&now) != *before => pass.scan.record_unlisted_change(path, Change::Update),
-                Err(Errno::NOENT | Errno::NOTDIR) => pass.scan.record_unlisted_change(path, Change::Delete),
+            match Stamp::at(&self.root.join(path)) {
+                Ok(now) if now != *before => pass.scan.record_unlisted_change(path, Change::Update),
+                Err(error) if is_missing(&error) => pass.scan.record_unlisted_change(path, Change::Delete),
                 _ => {}
             }
         }
@@ -130,14 +131,14 @@ impl MetadataWatcher {
 
     fn check(&mut self, path: &Path, pass: &mut Pass<'_>) {
         let Some(old) = self.watched.get(path) else { return };
-        let stat = fs::lstat(self.root.join(path));
+        let stat = Stamp::at(&self.root.join(path)).map_err(|error| error.kind());
         if stat.is_ok_and(|now| old.seen.proves_unchanged(&now)) {
             return;
         }
-        let now = stat.ok().map(|stat| CachedStat::new(&stat));
+        let now = stat.ok().map(CachedStat::new);
         let Some(seen) = now.filter(|now| is_folder(now) == is_folder(&old.seen)) else {
             // What can no longer be reached may have changed, and has not been deleted.
-            let change = if matches!(stat, Err(Errno::ACCESS)) { Change::Update } else { Change::Delete };
+            let change = if stat == Err(ErrorKind::PermissionDenied) { Change::Update } else { Change::Delete };
             self.remove(path).iter().for_each(|file| pass.scan.record_unlisted_change(file, change));
             return;
         };
@@ -177,7 +178,7 @@ impl MetadataWatcher {
         if self.excluded.contains(&whole) || is_git_bookkeeping(path) || path.file_name().is_some_and(is_draft) {
             return false;
         }
-        let Ok(seen) = fs::lstat(&whole).map(|stat| CachedStat::new(&stat)) else { return false };
+        let Ok(seen) = Stamp::at(&whole).map(CachedStat::new) else { return false };
         if exempt::by_name(path, is_folder(&seen), is_ignored) || (is_folder(&seen) && exempt::by_marker(&whole)) {
             self.add_not_output(path, quiet, pass);
             return false;
@@ -194,7 +195,7 @@ impl MetadataWatcher {
     /// Starts to watch the files at or below the exempt `path` that no build makes.
     fn add_not_output(&mut self, path: &Path, quiet: bool, pass: &mut Pass<'_>) {
         for file in self.not_output.within(path) {
-            let seen = fs::lstat(self.root.join(&file)).ok().as_ref().map(CachedStat::new);
+            let seen = Stamp::at(&self.root.join(&file)).ok().map(CachedStat::new);
             let Some(seen) = seen.filter(|seen| !is_folder(seen) && !self.watched.contains_key(&file)) else {
                 continue;
             };
@@ -282,7 +283,7 @@ struct Pass<'a> {
 }
 
 fn is_folder(seen: &CachedStat) -> bool {
-    seen.stamp.kind == FileType::Directory
+    seen.stamp.kind == Kind::Folder
 }
 
 /// Whether `path` is an entry of a `.git` that git rewrites in its ordinary work.

@@ -2,19 +2,18 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rollbook_core::build;
+use rollbook_core::{build, os};
 use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 
-use super::stamp::{CachedStat, Stamp};
+use super::stamp::CachedStat;
 use super::unlisted::Unlisted;
 use super::within;
+use crate::folder::{OpenFolder, Stamp};
 use crate::secret_file::is_secret_file;
 use crate::{Secrets, Snapshots};
 
@@ -66,7 +65,7 @@ impl Scan {
     pub(super) fn list(&mut self, entry: &Entry, content: &[u8]) -> io::Result<()> {
         self.differs = true;
         let Some(packer) = &mut self.packer else { return Ok(()) };
-        if !self.secrets.appear_in(entry.path.as_os_str()) {
+        if !self.secrets.appear_in(entry.path.as_os_str().as_encoded_bytes()) {
             return packer.add(entry, content);
         }
         let path = self.secrets.text(entry.path.to_string_lossy().into_owned()).into();
@@ -75,14 +74,14 @@ impl Scan {
 
     /// Adds a file to the list of changes.
     pub(super) fn record_change(&mut self, path: &Path, change: Change, hash: Option<Digest>) {
-        let path = self.secrets.text(path.to_string_lossy().into_owned());
+        let path = self.secrets.text(os::portable_name(path));
         self.changes.push(build!(FileChange { hash, ..FileChange::new(path, change) }));
     }
 
     /// Adds a file that snapshots do not list to the list of changes.
     pub(super) fn record_unlisted_change(&mut self, path: &Path, change: Change) {
         self.differs = true;
-        let path = self.secrets.text(path.to_string_lossy().into_owned());
+        let path = self.secrets.text(os::portable_name(path));
         self.changes.push(build!(FileChange { ignored: true, ..FileChange::new(path, change) }));
     }
 
@@ -90,7 +89,7 @@ impl Scan {
     /// change.
     pub(super) fn read_file(
         &mut self,
-        (folder, name): (&OwnedFd, &OsStr),
+        (folder, name): (&OpenFolder, &OsStr),
         path: PathBuf,
         seen: CachedStat,
         old: Option<&TrackedFile>,
@@ -100,8 +99,7 @@ impl Scan {
         if let Some(old) = same_stamp.filter(|old| old.entry.hash.is_none() && old.secret_hash.is_none()) {
             return Ok(TrackedFile { seen, entry: old.entry.clone(), secret_hash: None });
         }
-        let Stamp { mode, size, .. } = seen.stamp;
-        let kind = seen.stamp.entry_kind();
+        let Stamp { kind, mode, size, .. } = seen.stamp;
         // A file with an unchanged stamp is only read to confirm that, and has been counted against the budget already.
         let is_over_budget =
             same_stamp.is_none() && (size > self.budget_bytes || self.started.elapsed() > READING_TIME);
@@ -110,9 +108,8 @@ impl Scan {
             Kind::File if is_over_budget && size > 0 => Err(Reason::OverBudget),
             _ => read(folder, name, &seen.stamp, self.max_file_bytes),
         };
-        let is_secret = |content: &[u8]| {
-            self.secrets.appear_in(OsStr::from_bytes(content)) || (kind == Kind::File && is_secret_file(&path, content))
-        };
+        let is_secret =
+            |content: &[u8]| self.secrets.appear_in(content) || (kind == Kind::File && is_secret_file(&path, content));
         let secret_hash = content.as_deref().ok().filter(|content| is_secret(content)).map(Digest::of);
         let content = if secret_hash.is_some() { Err(Reason::Secret) } else { content };
         let entry = match &content {
@@ -137,9 +134,9 @@ impl Scan {
 }
 
 /// The target of a link, or the content of a file. That may have become a link or a pipe, or have grown, since `stamp`.
-pub(super) fn read(folder: &OwnedFd, name: &OsStr, stamp: &Stamp, max_bytes: u64) -> Result<Vec<u8>, Reason> {
+pub(super) fn read(folder: &OpenFolder, name: &OsStr, stamp: &Stamp, max_bytes: u64) -> Result<Vec<u8>, Reason> {
     let source = within::open(folder, name, stamp).map_err(|_| Reason::Unreadable)?;
-    let limit = if stamp.entry_kind() == Kind::Link { u64::MAX } else { max_bytes };
+    let limit = if stamp.kind == Kind::Link { u64::MAX } else { max_bytes };
     let mut content = Vec::with_capacity(stamp.size.min(limit) as usize + 1);
     source.take(limit.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
     if content.len() as u64 > limit { Err(Reason::TooLarge) } else { Ok(content) }

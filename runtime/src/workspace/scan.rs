@@ -6,26 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::build;
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
-use rustix::io::Errno;
 
 use super::ignored::{OuterRules, RuleFile};
 use super::reading::{Scan, TrackedFile};
-use super::stamp::{CachedStat, Stamp};
+use super::stamp::CachedStat;
 use super::unlisted::Found;
+use crate::folder::{Access, OpenFolder, Stamp, is_missing};
 use crate::gitignore::{IGNORE_FILE, Ignores};
 use crate::{Secrets, Snapshots, files};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
 const FILES_FOR_A_THREAD: usize = 2_000;
 const MAX_THREADS: usize = 8;
+const STICKY: u16 = 0o1000;
 
 pub(super) struct Scanner {
     root: PathBuf,
@@ -204,10 +202,10 @@ impl Scanner {
         let path = self.root.join(path);
         let Ok((opened, stat)) = open(&path) else {
             return folder.left_out() == Some(Reason::Unreadable)
-                && fs::lstat(&path).is_ok_and(|it| seen.proves_unchanged(&it));
+                && Stamp::at(&path).is_ok_and(|it| seen.proves_unchanged(&it));
         };
         let unchanged = |(name, known): (&OsString, &TrackedFile)| {
-            fs::statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|now| known.seen.proves_unchanged(&now))
+            opened.stamp(name).is_ok_and(|now| known.seen.proves_unchanged(&now))
         };
         // A file of rules may ignore itself. One that is new shows in the folder's stamp.
         seen.proves_unchanged(&stat)
@@ -238,7 +236,7 @@ impl Scanner {
                 if new_rules {
                     folder.ignores = folder.inherited.with(&whole, &folder.own_rules.text);
                 }
-                let seen = *folder.seen.insert(CachedStat::new(&stat));
+                let seen = *folder.seen.insert(CachedStat::new(stat));
                 let was_ignored = std::mem::take(&mut folder.ignored);
                 let (mut names, left_out) = self.new_names(&whole, &opened, folder, max_count, scan);
                 names.extend(folder.files.keys().chain(&folder.folders).cloned());
@@ -259,10 +257,10 @@ impl Scanner {
                 (seen.stamp.mode, left_out)
             }
             Some(Err(error)) => {
-                let is_gone = matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP);
+                let is_gone = is_missing(&error) || whole.is_symlink();
                 self.clear_folder(path, folder, is_gone, scan)?;
                 folder.ignores = folder.inherited.with(&whole, &folder.own_rules.text);
-                folder.seen = fs::lstat(&whole).ok().as_ref().map(CachedStat::new);
+                folder.seen = Stamp::at(&whole).ok().map(CachedStat::new);
                 if !is_gone && !quiet {
                     scan.record_change(path, Change::Update, None);
                 }
@@ -285,16 +283,16 @@ impl Scanner {
     fn new_names(
         &mut self,
         whole: &Path,
-        opened: &OwnedFd,
+        opened: &OpenFolder,
         folder: &mut Folder,
         max_count: usize,
         scan: &Scan,
     ) -> (BTreeSet<OsString>, Option<Reason>) {
         let mut names = BTreeSet::new();
-        let Ok(listing) = Dir::read_from(opened) else { return (names, Some(Reason::Unreadable)) };
+        let Ok(listing) = opened.list() else { return (names, Some(Reason::Unreadable)) };
         for found in listing {
             let Ok(found) = found else { return (names, Some(Reason::Unreadable)) };
-            let name = OsStr::from_bytes(found.file_name().to_bytes());
+            let name = found.name.as_os_str();
             if is_git(name) {
                 folder.git = Some(name.to_owned());
             }
@@ -307,10 +305,7 @@ impl Scanner {
                 return (names, Some(Reason::TooMany));
             }
             let path = whole.join(name);
-            let is_folder = match found.file_type() {
-                FileType::Unknown => path.symlink_metadata().is_ok_and(|it| it.is_dir()),
-                kind => kind == FileType::Directory,
-            };
+            let is_folder = found.is_folder.unwrap_or_else(|| path.symlink_metadata().is_ok_and(|it| it.is_dir()));
             if folder.ignores.covers(&path, is_folder) || self.excluded.contains(&path) {
                 folder.ignored.insert(name.to_owned());
             } else if self.count + names.len() < max_count {
@@ -324,8 +319,8 @@ impl Scanner {
 
     fn visit_child(&mut self, folder: &mut Folder, child: Child<'_>, scan: &mut Scan) -> io::Result<()> {
         let Child { path, name, opened, new_rules, quiet } = child;
-        let stat = fs::statat(opened, &name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|it| !is_placeholder(&name, it));
-        let is_folder = stat.is_some_and(|stat| Stamp::of(&stat).kind == FileType::Directory);
+        let stat = opened.stamp(&name).ok().filter(|it| !is_placeholder(&name, it));
+        let is_folder = stat.is_some_and(|stat| stat.kind == Kind::Folder);
         let was_file = folder.files.contains_key(&name);
         let was_folder = folder.folders.contains(&name);
         let changed_kind = if is_folder { was_file } else { was_folder };
@@ -350,8 +345,7 @@ impl Scanner {
                 self.enqueue(path, Visit { inherited: Some(folder.ignores.clone()), quiet: quiet && is_new });
             }
         } else if !folder.files.get(&name).is_some_and(|known| known.seen.proves_unchanged(&stat)) {
-            let known =
-                scan.read_file((opened, &name), path, CachedStat::new(&stat), folder.files.get(&name), quiet)?;
+            let known = scan.read_file((opened, &name), path, CachedStat::new(stat), folder.files.get(&name), quiet)?;
             self.count += usize::from(folder.files.insert(name, known).is_none());
         }
         Ok(())
@@ -387,7 +381,7 @@ impl Scanner {
 struct Child<'a> {
     path: PathBuf,
     name: OsString,
-    opened: &'a OwnedFd,
+    opened: &'a OpenFolder,
     new_rules: bool,
     quiet: bool,
 }
@@ -399,13 +393,10 @@ impl Folder {
 }
 
 /// Opens a folder. The `stat` is of `.`, which fails if the folder can be listed but not entered.
-fn open(path: &Path) -> Result<(OwnedFd, Stat), Errno> {
-    // A `/` at the end would follow a link.
-    let path = path.components().as_path();
-    let opened =
-        fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-    let stat = fs::statat(&opened, ".", AtFlags::empty())?;
-    Ok((opened, stat))
+fn open(path: &Path) -> io::Result<(OpenFolder, Stamp)> {
+    let opened = OpenFolder::open(path, Access::List)?;
+    let stamp = opened.stamp(".")?;
+    Ok((opened, stamp))
 }
 
 /// A repository's own files, and the drafts of a patch that is being applied.
@@ -418,10 +409,10 @@ pub(super) fn is_git(name: &OsStr) -> bool {
 }
 
 pub(super) fn is_draft(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(b".rollbook-") && name.as_bytes().ends_with(b".tmp")
+    name.as_encoded_bytes().starts_with(b".rollbook-") && name.as_encoded_bytes().ends_with(b".tmp")
 }
 
 /// The sandbox puts an empty, sticky folder where a protected one is missing, for as long as a command runs.
-fn is_placeholder(name: &OsStr, stat: &Stat) -> bool {
-    (name == ".rollbook" || name == ".agents") && Mode::from_raw_mode(stat.st_mode).contains(Mode::SVTX)
+fn is_placeholder(name: &OsStr, stamp: &Stamp) -> bool {
+    (name == ".rollbook" || name == ".agents") && stamp.mode & STICKY != 0
 }

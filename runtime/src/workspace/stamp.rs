@@ -3,48 +3,12 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rollbook_trace::Timestamp;
-use rollbook_trace::workspace::Kind;
-use rustix::fs::{FileType, Stat};
+
+use crate::folder::Stamp;
 
 /// The kernel stamps files from a clock that moves in ticks, and some file systems keep only every other second.
 const TICK_NS: i128 = 50_000_000;
 const COARSE_TICK_NS: i128 = 2_100_000_000;
-
-/// The parts of a file's `stat` that a change alters. A program can set the modification time back, but not the change
-/// time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub(super) kind: FileType,
-    pub(super) mode: u16,
-    pub(super) size: u64,
-    inode: u64,
-    modified: (i64, u32),
-    changed: (i64, u32),
-}
-
-impl Stamp {
-    /// The kind of a snapshot's entry for a file that is not a folder.
-    pub(super) fn entry_kind(&self) -> Kind {
-        match self.kind {
-            FileType::RegularFile => Kind::File,
-            FileType::Symlink => Kind::Link,
-            _ => Kind::Special,
-        }
-    }
-
-    // The types of these fields differ from one target to the next.
-    #[allow(clippy::unnecessary_cast)]
-    pub(super) fn of(stat: &Stat) -> Self {
-        Self {
-            kind: FileType::from_raw_mode(stat.st_mode),
-            mode: (stat.st_mode & 0o7777) as u16,
-            size: stat.st_size as u64,
-            inode: stat.st_ino as u64,
-            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
-            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
-        }
-    }
-}
 
 /// A stamp that was taken before its file was read.
 #[derive(Debug, Clone, Copy)]
@@ -55,8 +19,7 @@ pub(super) struct CachedStat {
 }
 
 impl CachedStat {
-    pub(super) fn new(stat: &Stat) -> Self {
-        let stamp = Stamp::of(stat);
+    pub(super) fn new(stamp: Stamp) -> Self {
         let (seconds, nanoseconds) = stamp.changed;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128);
         let age = now - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
@@ -77,7 +40,7 @@ impl CachedStat {
     }
 
     /// Whether what was read then is sure to be what is there now.
-    pub(super) fn proves_unchanged(&self, now: &Stat) -> bool {
-        !self.is_too_recent && self.stamp == Stamp::of(now)
+    pub(super) fn proves_unchanged(&self, now: &Stamp) -> bool {
+        !self.is_too_recent && self.stamp == *now
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::stamp::Stamp;
+use crate::folder::Stamp;
 
 /// What a scan has learnt about the paths that it does not list.
 #[derive(Default)]

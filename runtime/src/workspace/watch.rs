@@ -20,7 +20,7 @@ use rollbook_core::build;
 use rollbook_core::log::Packed;
 use rollbook_machine::policy::Judgement;
 use rollbook_machine::tool::Action;
-use rollbook_machine::{Behaviour, Effect, Job, Setup};
+use rollbook_machine::{Behaviour, Effect, Job, Setup, router};
 use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
@@ -287,6 +287,7 @@ fn writer(job: &Job) -> Option<Writer> {
         Action::Exec(_) if job.confinement.as_ref().is_some_and(|it| it.writable.is_empty()) => None,
         Action::Exec(exec)
             if exec.login != Some(true)
+                && !router::is_cmd(&job.shell)
                 && Rules::default().judge(&exec.cmd, Behaviour::default()) == Judgement::ReadOnly =>
         {
             None

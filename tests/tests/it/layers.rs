@@ -148,5 +148,15 @@ fn the_reading_side_names_the_operating_system_in_one_module() {
         let found = sources(&root().join(folder).join("src")).into_iter().filter(|(_, code)| unix.is_match(code));
         naming.extend(found.map(|(path, _)| Path::new(folder).join("src").join(path)));
     }
-    assert_eq!(naming, [Path::new("trace/core/src/os.rs")]);
+    naming.sort();
+    assert_eq!(naming, ["trace/core/src/os/unix.rs", "trace/core/src/os/windows.rs"].map(Path::new));
+}
+
+#[test]
+fn paths_are_resolved_in_the_form_that_other_programs_take() {
+    for (folder, _) in CRATES {
+        for (path, code) in sources(&root().join(folder).join("src")) {
+            assert!(!code.contains(".canonicalize()"), "use `real_path` in {folder}/src/{}", path.display());
+        }
+    }
 }

@@ -23,7 +23,7 @@ pub fn folder_of(path: &Path) -> &Path {
 
 /// Whether `path` is a folder, or is written as one, with a slash at its end.
 pub fn names_folder(path: &Path) -> bool {
-    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+    path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
 }
 
 /// The entries of `folder` that can be read, sorted.
@@ -36,7 +36,7 @@ pub fn entries_or_none(folder: &Path) -> Vec<PathBuf> {
 /// Makes the folder entry for `path` durable.
 pub fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
-    File::open(folder).and_then(|file| file.sync_all()).doing("sync", folder)
+    os::sync_folder(folder).doing("sync", folder)
 }
 
 /// Gives `path` the content that `write` produces: all of it, or none and no change.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext};
 use rollbook_core::log::looks_like_log;
+use rollbook_core::os;
 
 use crate::file::{Members, SourceFile};
 use crate::form::{self, Compression};
@@ -108,7 +109,7 @@ pub fn unpack(
     errors.extend(result.doing("read", &archive.path).err());
     let members = Arc::new(members);
     let file = |path: &PathBuf| {
-        SourceFile::in_archive(&members, path, path.strip_prefix(&archive.path).ok()?.to_string_lossy().into_owned())
+        SourceFile::in_archive(&members, path, os::portable_name(path.strip_prefix(&archive.path).ok()?))
     };
     let mut files: Vec<_> = members.keys().filter_map(file).collect();
     files.sort_by(|a, b| a.path.parent().cmp(&b.path.parent()));

@@ -6,10 +6,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use rollbook_core::Timestamp;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Gap;
+use rollbook_core::os::RealPath;
+use rollbook_core::{Timestamp, os};
 
 use crate::activity;
 use crate::form::{self, Compression, Form, Gunzipped};
@@ -221,7 +222,7 @@ impl SourceFile {
     ///
     /// `None` for a path that is absolute or leaves the folder that the user gave.
     pub(crate) fn name_beside(&self, relative: &str) -> Option<String> {
-        beside(Path::new(&self.name), relative)?.into_os_string().into_string().ok()
+        Some(os::portable_name(&beside(Path::new(&self.name), relative)?))
     }
 
     /// The path of the file at `relative`, seen from this one's folder.
@@ -255,7 +256,7 @@ impl SourceFile {
 
     /// The file that it is a link to, if it is one.
     pub(crate) fn link_target(&self) -> Option<Self> {
-        let target = (self.is_on_disk() && self.path.is_symlink()).then(|| self.path.canonicalize().ok())??;
+        let target = (self.is_on_disk() && self.path.is_symlink()).then(|| self.path.real_path().ok())??;
         Some(Self::on_disk(&target, target.file_name()?.to_string_lossy()))
     }
 

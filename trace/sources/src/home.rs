@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::Error;
+use rollbook_core::os;
 
 use crate::file::SourceFile;
 use crate::form::Compression;
@@ -88,7 +89,7 @@ impl SessionFolder {
 
     fn name_of(&self, path: &Path) -> String {
         let below = path.strip_prefix(&self.path).ok().filter(|below| !below.as_os_str().is_empty());
-        below.map_or(path.file_name().unwrap_or_default(), Path::as_os_str).to_string_lossy().into_owned()
+        os::portable_name(below.unwrap_or(Path::new(path.file_name().unwrap_or_default())))
     }
 
     /// `error`, if sessions may have been missed because of it. Most agents are not installed, and have no folder.

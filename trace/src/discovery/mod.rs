@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rollbook_core::os::RealPath;
 use rollbook_sources::{AGENTS, Finder, Homes, SourceFile};
 
 pub use self::latest::Latest;
@@ -38,7 +39,7 @@ impl Discovery {
         let mut listed = HashSet::new();
         for folder in agents.filter_map(|agent| agent.session_folders).flat_map(|folders| folders(homes)) {
             // Links and variables may give one folder two names.
-            if listed.insert(folder.path.canonicalize().unwrap_or_else(|_| folder.path.clone())) {
+            if listed.insert(folder.path.real_path().unwrap_or_else(|_| folder.path.clone())) {
                 let files = if folder.holds_databases { &mut found.databases } else { &mut found.transcripts };
                 files.extend(folder.files(&mut found.unlisted).into_iter().map(Arc::new));
                 found.folders.push(folder.path);

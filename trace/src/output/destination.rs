@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files::{folder_of, names_folder};
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -32,11 +32,11 @@ impl Destination {
             let Some(name) = path.file_name().filter(|_| !names_folder(&path)) else {
                 return Err(io::Error::other("it is not a regular file; give the name of a file"));
             };
-            let folder = folder_of(&path).canonicalize().map_err(|error| match error.kind() {
+            let folder = folder_of(&path).real_path().map_err(|error| match error.kind() {
                 ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist; make that first"),
                 _ => error,
             })?;
-            let is_descriptors = Path::new("/dev/fd").canonicalize().is_ok_and(|own| own == folder);
+            let is_descriptors = Path::new("/dev/fd").real_path().is_ok_and(|own| own == folder);
             if let Some(number) = name.to_str().and_then(|name| name.parse().ok()).filter(|_| is_descriptors) {
                 return os::duplicate_for_writing(number).map(Self::Descriptor);
             }

@@ -93,5 +93,5 @@ fn forbids_rename(error: &io::Error) -> bool {
 
 /// A failure is ignored: some file systems have no modes, and another user's file keeps its own.
 fn make_private(file: &File) {
-    let _ = file.set_permissions(os::permissions(0o600));
+    let _ = os::set_file_mode(file, 0o600);
 }

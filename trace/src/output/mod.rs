@@ -24,7 +24,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 
 use self::destination::Destination;
 use self::draft::Draft;
@@ -101,7 +101,7 @@ impl OutputGuard {
         let absolute = std::path::absolute(path).doing("write", path)?;
         let resolved = absolute.ancestors().find_map(|part| {
             let rest = absolute.strip_prefix(part).ok()?;
-            Some(part.canonicalize().ok()?.join(rest))
+            Some(part.real_path().ok()?.join(rest))
         });
         if !self.force && resolved.is_some_and(|folder| self.is_in_store(&folder)) {
             return Err(Error::NotReplaced { path: path.to_owned(), reason: IN_STORE.into() });
@@ -113,10 +113,11 @@ impl OutputGuard {
         self.store.as_ref().is_some_and(|store| store.holds(resolved))
     }
 
-    fn is_input(&self, file: &Metadata) -> bool {
-        let is_same = |input: Metadata| os::identity(&input) == os::identity(file);
+    fn is_input(&self, path: &Path, file: &Metadata) -> bool {
+        let identity = |path: &Path| path.metadata().and_then(|file| os::identity(path, &file)).ok();
+        let own = identity(path);
         let mut inputs = self.inputs.iter().map(|input| crate::source::archive_around(input).unwrap_or(input));
-        file.is_file() && inputs.any(|input| input.metadata().is_ok_and(is_same))
+        file.is_file() && own.is_some() && inputs.any(|input| identity(input) == own)
     }
 }
 
@@ -233,7 +234,7 @@ impl Output {
             present => Some(present.doing("write", &self.path)?),
         };
         let reason = match (&self.destination, present) {
-            (_, Some(file)) if self.guard.is_input(&file) => "it is an input of this command".into(),
+            (_, Some(file)) if self.guard.is_input(&self.path, &file) => "it is an input of this command".into(),
             (_, Some(file)) if os::is_disk(file.file_type()) => "it is a disk".into(),
             (Destination::File(target), _) if self.guard.is_in_store(target) => IN_STORE.into(),
             (Destination::File(target), Some(file)) if file.len() > 0 && !self.is_earlier_output(target) => {

@@ -105,7 +105,8 @@ impl Search {
                     found |= self.tolerate(|search| search.file_on_disk(entry.path(), Some(given)));
                 }
                 Ok(entry) if entry.file_type().is_dir() || entry.depth() == 0 => {
-                    let is_new = entry.path().metadata().is_ok_and(|it| entered.insert(os::identity(&it)));
+                    let identity = entry.path().metadata().and_then(|it| os::identity(entry.path(), &it));
+                    let is_new = identity.is_ok_and(|identity| entered.insert(identity));
                     if self.foreign.has_claimed(entry.path()) || !is_new {
                         entries.skip_current_dir();
                     }
@@ -145,12 +146,12 @@ impl Search {
         if metadata.len() == 0 {
             return Ok(Some("the file is empty".into()));
         }
-        let identity = os::identity(&metadata);
+        let identity = os::identity(path, &metadata).doing("read", path)?;
         if self.seen.contains(&identity) {
             return Ok(None);
         }
         let name = folder.and_then(|folder| path.strip_prefix(folder).ok());
-        let name = name.unwrap_or(Path::new(path.file_name().unwrap_or_default())).to_string_lossy();
+        let name = os::portable_name(name.unwrap_or(Path::new(path.file_name().unwrap_or_default())));
         // What belongs with a link's target is beside that, and so outside the folder.
         let is_named = folder.is_none() || path.is_symlink();
         let refusal = self.file(SourceFile::on_disk(path, name), is_named)?;

@@ -100,9 +100,11 @@ impl Store {
         // An error that persists is found again under the lock.
         let _ = logs.read(&self.folder());
         let lock_file = shared.lock_file()?;
-        match lock_file.try_lock() {
+        match os::try_lock(&lock_file, os::Lock::Exclusive) {
             Ok(()) => {}
-            Err(TryLockError::WouldBlock) if wait() => lock_file.lock().doing("lock", shared.folder())?,
+            Err(TryLockError::WouldBlock) if wait() => {
+                os::lock(&lock_file, os::Lock::Exclusive).doing("lock", shared.folder())?
+            }
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(cause)) => return Err(cause).doing("lock", shared.folder()),
         }

@@ -69,7 +69,7 @@ impl Store {
         files::create_folder(&self.folder())?;
         let path = self.folder().join("import.lock");
         let file = os::private_file().create(true).append(true).open(&path).doing("open", &path)?;
-        file.lock().doing("lock", &path)?;
+        os::lock(&file, os::Lock::Exclusive).doing("lock", &path)?;
         Ok(file)
     }
 }

@@ -168,7 +168,7 @@ impl Store {
     /// Whether `log` has no writer, and has not changed since its `stat`. A later writer leaves a note.
     fn is_idle(&self, log: &LogFile<'_>) -> bool {
         let Ok(file) = File::open(self.path(&log.name.id)) else { return false };
-        file.try_lock_shared().is_ok()
+        os::try_lock(&file, os::Lock::Shared).is_ok()
             && file.metadata().is_ok_and(|now| now.is_file() && os::modified_at(&now) == log.modified)
     }
 

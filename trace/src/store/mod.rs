@@ -23,7 +23,7 @@ pub use self::temporary::{RemovedFolder, TemporaryFolder};
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::Log;
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 
 use crate::event_lookup::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Prices, Seq, Source, Trace};
@@ -81,8 +81,8 @@ impl Store {
         let folders =
             [self.folder(), blobs, self.catalog_folder(), self.home.join(TEMPORARY), self.home.join("private")];
         let is_setting = |home: PathBuf| SETTINGS.iter().any(|name| resolved.starts_with(home.join(name)));
-        folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
-            || self.home.canonicalize().is_ok_and(is_setting)
+        folders.iter().any(|folder| folder.real_path().is_ok_and(|folder| resolved.starts_with(folder)))
+            || self.home.real_path().is_ok_and(is_setting)
     }
 
     /// An id comes from a file that anyone may have written, so an id that is not a plain name is replaced by its hash.

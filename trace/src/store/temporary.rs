@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files::{self, entries_or_none};
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use tempfile::TempDir;
 
 use super::Store;
@@ -42,7 +42,7 @@ impl TemporaryFolder {
     pub fn new(purpose: &str) -> Result<Self> {
         let root = std::env::temp_dir();
         let prefix = format!("{PREFIX}{purpose}-");
-        let made = tempfile::Builder::new().prefix(&prefix).permissions(os::permissions(0o700)).tempdir();
+        let made = os::private_temporary().prefix(&prefix).tempdir();
         made.map(Self).map_err(|error| error.kind().into()).doing("create a folder in", &root)
     }
 
@@ -72,7 +72,7 @@ impl Store {
         let links = self.temporary_links(id);
         files::create_folder(&links)?;
         let link = links.join(folder.file_name().unwrap_or_default());
-        match folder.canonicalize().and_then(|folder| os::symlink(folder, &link)) {
+        match folder.real_path().and_then(|folder| os::link_to(&folder, &link)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             linked => linked.doing("create", &link),
         }
@@ -102,7 +102,7 @@ impl Store {
                 let folder = link.read_link().ok().filter(|folder| is_own_folder(folder));
                 let result = folder.map(|folder| self.remove_temporary(folder));
                 if !matches!(result, Some(Err(_))) {
-                    let _ = fs::remove_file(&link);
+                    let _ = os::remove_folder_link(&link);
                 }
                 results.extend(result);
             }
@@ -123,7 +123,7 @@ impl Store {
         let mut folders = vec![path.clone()];
         while let Some(folder) = folders.pop() {
             // A checkout may have read-only folders.
-            let _ = fs::set_permissions(&folder, os::permissions(0o700));
+            let _ = os::set_mode(&folder, 0o700);
             for entry in entries_or_none(&folder) {
                 match entry.symlink_metadata() {
                     Ok(metadata) if metadata.is_dir() => folders.push(entry),

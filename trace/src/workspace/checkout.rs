@@ -4,7 +4,7 @@
 //! link, even on a file system that ignores case or normalises names.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
@@ -66,7 +66,7 @@ impl Tree<'_> {
         // Modes are set last, and from the inside out, since a folder may be read-only.
         for entry in of_kind(Kind::Folder).rev().map(|version| &version.entry) {
             let path = folder.join(&entry.path);
-            fs::set_permissions(&path, permissions(entry)).doing("set the mode of", &path)?;
+            os::set_mode(&path, mode(entry)).doing("set the mode of", &path)?;
         }
         Ok(())
     }
@@ -79,19 +79,17 @@ fn create(folder: &Path, entry: &Entry, mut content: impl Read, made: &mut Vec<P
         let mut target = Vec::new();
         content
             .read_to_end(&mut target)
-            .and_then(|_| os::symlink(os::name_from(&target), &path))
+            .and_then(|_| os::symlink(os::name_from(target), &path))
             .doing("create", &path)?;
         made.push(path);
         return Ok(());
     }
     let mut file = os::private_file().write(true).create_new(true).open(&path).doing("create", &path)?;
     made.push(path.clone());
-    Ok(io::copy(&mut content, &mut file)
-        .and_then(|_| file.set_permissions(permissions(entry)))
-        .doing("write", &path)?)
+    Ok(io::copy(&mut content, &mut file).and_then(|_| os::set_file_mode(&file, mode(entry))).doing("write", &path)?)
 }
 
 /// Drops a file's setuid and setgid bits: a file from a bundle must not run with the rights of whoever checked it out.
-fn permissions(entry: &Entry) -> Permissions {
-    os::permissions(u32::from(entry.mode) & if entry.kind == Kind::Folder { 0o3777 } else { 0o777 })
+fn mode(entry: &Entry) -> u32 {
+    u32::from(entry.mode) & if entry.kind == Kind::Folder { 0o3777 } else { 0o777 }
 }

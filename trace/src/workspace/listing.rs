@@ -79,12 +79,12 @@ impl Entry {
     }
 
     pub(super) fn encode(&self, listing: &mut Vec<u8>) {
-        let path = self.path.as_os_str().as_encoded_bytes();
+        let path = os::portable_bytes(&self.path);
         listing.extend([self.kind as u8, self.left_out.map_or(0, |reason| reason as u8 + 1)]);
         listing.extend(self.mode.to_le_bytes());
         listing.extend((path.len() as u32).to_le_bytes());
         listing.extend(self.size.to_le_bytes());
-        listing.extend(path);
+        listing.extend_from_slice(&path);
         listing.extend(self.hash.iter().flat_map(Digest::as_bytes));
     }
 

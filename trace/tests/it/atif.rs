@@ -106,6 +106,7 @@ fn a_compaction_or_a_continuation_replaces_the_context() {
 }
 
 #[test]
+#[cfg(unix)]
 fn no_path_in_a_file_is_followed_out_of_the_folder() {
     let folder = Folder::of(&[]);
     let outside = folder.write("scout.json", scout().to_string());

@@ -63,6 +63,7 @@ fn a_bundle_cannot_name_the_blobs_of_the_store_it_is_put_in() {
 }
 
 #[test]
+#[cfg(unix)]
 fn an_export_replaces_neither_its_source_nor_what_is_no_file() {
     let home = Home::new();
     let trace = home.write("s", &[]);

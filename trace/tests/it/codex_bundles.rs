@@ -146,6 +146,7 @@ fn a_shard_that_stops_early_is_damage_only_in_a_bundle_that_was_closed() {
 }
 
 #[test]
+#[cfg(unix)]
 fn no_path_or_link_leads_out_of_the_bundle() {
     let outside = Folder::of(&[]);
     let secret = outside.write("1.json", json!({"input": [message("user", "secret")]}).to_string());

@@ -52,6 +52,7 @@ fn a_session_that_is_being_written_is_not_removed() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_log_that_cannot_be_read_stops_a_collection() {
     let home = Home::new();
     home.write("s", &[large(1)]);

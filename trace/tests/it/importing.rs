@@ -229,6 +229,7 @@ fn originals_stay_inside_their_target() {
 }
 
 #[test]
+#[cfg(unix)]
 fn originals_replace_nothing_and_follow_no_link() {
     let target = Folder::of(&[]);
     let elsewhere = Folder::of(&[]);

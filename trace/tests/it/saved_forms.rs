@@ -1,7 +1,9 @@
 //! A session reads the same in every form in which people save it, and what is not read is named.
 
 use std::io::{Cursor, Write};
+#[cfg(unix)]
 use std::os::unix::ffi::OsStrExt;
+#[cfg(unix)]
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -152,6 +154,7 @@ fn a_session_in_an_archive_opens_by_the_path_that_messages_give_and_protects_the
 }
 
 #[test]
+#[cfg(unix)]
 fn links_and_names_that_are_not_utf8_are_followed() {
     let rollouts = ["a", "b", "c"].map(|id| Rollout::paginated(id).turn("hi", "ho"));
     let elsewhere = Folder::of(&[&rollouts[0]]);
@@ -277,6 +280,7 @@ fn what_is_named_in_a_folder_is_named_in_an_archive() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_link_brings_the_sub_agents_beside_its_target() {
     let asking = Transcript::new("s").user("go").call("t", "Task", json!({"prompt": "look"}));
     let child = asking.agent("x").turn("look", "found");

@@ -1,5 +1,6 @@
 //! A store keeps sessions apart, private and whole.
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 
 use rollbook_trace::{Error, Imported, Store, Trace};
@@ -24,6 +25,7 @@ fn a_second_writer_is_refused_by_name_and_readers_are_not() {
 }
 
 #[test]
+#[cfg(unix)]
 fn nothing_in_a_store_is_open_to_other_users() {
     let home = Home::new();
     home.write("t", &[noise(0, 300 << 10)]);
@@ -54,6 +56,7 @@ fn reading_creates_nothing_and_an_unwritable_store_is_named() {
 }
 
 #[test]
+#[cfg(unix)]
 fn large_content_is_stored_once_for_all_sessions() {
     let home = Home::new();
     let large = [noise(0, 256 << 10)];

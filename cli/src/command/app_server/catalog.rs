@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use rollbook_core::os::RealPath;
 use rollbook_runtime::conversation::{Projection, Turn, Update};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Summary, Timestamp};
@@ -63,7 +64,7 @@ async fn list(server: &Server, request: &Request) -> Result<Value, RpcError> {
         |cursor: &str| cursor.split_once(':').and_then(|(ms, id)| Some((Timestamp(ms.parse().ok()?), id.to_owned())));
     let unknown = || RpcError::params("cursor is not one that thread/list gave");
     let after = cursor.map(|cursor| parse(&cursor).ok_or_else(unknown)).transpose()?;
-    let cwd = cwd.map(|cwd| Path::new(&cwd).canonicalize().unwrap_or_else(|_| cwd.into()));
+    let cwd = cwd.map(|cwd| Path::new(&cwd).real_path().unwrap_or_else(|_| cwd.into()));
     let term = search_term.unwrap_or_default().to_lowercase();
     let wanted = move |summary: &Summary| {
         (summary.resumable && summary.turns > 0 && archived != Some(true))

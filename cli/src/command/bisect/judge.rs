@@ -8,7 +8,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use rollbook_replay::bisect::{Verdict, said};
 use rollbook_replay::fork::files::StepCopy;
 use rollbook_trace::event::Owner;
@@ -55,7 +55,7 @@ fn script_of(command: &str, folder: &Path) -> Option<(PathBuf, Vec<u8>)> {
         path.metadata().is_ok_and(|file| file.is_file() && (is_named_so || os::is_executable(&file)))
     };
     let path = shlex::split(command)?.into_iter().take(2).map(|word| folder.join(word)).find(is_script)?;
-    Some((path.canonicalize().ok()?, std::fs::read(&path).ok()?))
+    Some((path.real_path().ok()?, std::fs::read(&path).ok()?))
 }
 
 impl Judge {
@@ -107,7 +107,7 @@ impl Judge {
         }
         let Some(line) = &self.command else { return Ok(Some(Judgement::new(Verdict::Passed, ""))) };
         self.add_script(copy);
-        let mut command = tokio::process::Command::new("/bin/sh");
+        let mut command = tokio::process::Command::new(os::shell());
         let session = std::path::absolute(rerun.path()).unwrap_or_default();
         command.arg("-c").arg(line).env("ROLLBOOK_SESSION", session).env("ROLLBOOK_ANSWER", last_answer(rerun));
         let Exit { status, output } = block_on(supervisor.run(copy, &mut command))?;

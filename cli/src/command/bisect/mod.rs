@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rollbook_core::os::RealPath;
 use rollbook_replay::bisect::{Bisection, Journal, Outcome, Report, Rerun, Task, Verdict};
 use rollbook_replay::fork::files::{self, StepCopy};
 use rollbook_report::text::count;
@@ -134,7 +135,7 @@ impl Arguments {
     /// All but the session that decides the verdicts. A search goes on only from reruns that had the same.
     fn question(&self, runner: &Runner<'_>, judge: &Judge, files: &files::Options) -> String {
         let rules: Vec<_> = self.rules.iter().map(|path| std::fs::read_to_string(path).unwrap_or_default()).collect();
-        let project = files.workspace.as_ref().unwrap_or(&files.current).canonicalize().unwrap_or_default();
+        let project = files.workspace.as_ref().unwrap_or(&files.current).real_path().unwrap_or_default();
         format!("{} {} {rules:?} {project:?} {}", runner.identity(), judge.identity(), files.loose)
     }
 

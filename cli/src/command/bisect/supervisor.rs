@@ -4,8 +4,8 @@ use std::io::{Read, Seek, SeekFrom};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use rollbook_core::os::{self, ProcessGroup};
 use rollbook_replay::fork::files::StepCopy;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 use tokio::sync::watch;
 
@@ -81,15 +81,15 @@ impl Supervisor {
         let failed = |cause| Failure::new(format!("cannot run {name}: {cause}"));
         let mut output = tempfile::tempfile().map_err(failed)?;
         command.stdout(output.try_clone().map_err(failed)?).stderr(output.try_clone().map_err(failed)?);
-        let mut child = step_copy::spawn(copy, command.stdin(Stdio::null()).process_group(0))?.map_err(failed)?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let signal = |signal| group.map(|group| kill_process_group(group, signal));
+        os::detach_from_terminal(command.as_std_mut());
+        let mut child = step_copy::spawn(copy, command.stdin(Stdio::null()))?.map_err(failed)?;
+        let group = ProcessGroup::led_by(child.id().unwrap_or_default()).map_err(failed)?;
         let status = self.limit(child.wait()).await;
         if status.is_err() {
-            signal(Signal::TERM);
+            group.ask_to_end();
             let _ = tokio::time::timeout(GRACE, child.wait()).await;
         }
-        signal(Signal::KILL);
+        group.kill();
         let status = match status {
             Ok(status) => Ok(status.map_err(failed)?),
             Err(stop) => Err(stop),

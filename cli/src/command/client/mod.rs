@@ -10,17 +10,17 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::process::ExitStatus;
 
+use rollbook_core::os;
 use rollbook_report::text::{Line, WARN};
 use rollbook_sources::launch::{Launch, Mode, Redirect};
 use rollbook_trace::{Session, TemporaryFolder};
-use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 
 use self::vendors::VendorSetup;
 pub(super) use self::vendors::variable;
 use crate::App;
 use crate::failure::{Failure, Result};
-use crate::signals::Signals;
+use crate::signals::{self, Signals};
 
 /// The command `words`, to be pointed at Rollbook at `origin`.
 pub(super) fn launch(words: &[OsString], origin: &str) -> Launch {
@@ -29,7 +29,7 @@ pub(super) fn launch(words: &[OsString], origin: &str) -> Launch {
         variables: BTreeMap::new(),
         origin: origin.into(),
         inherited: variable,
-        home: dirs::home_dir().unwrap_or("/".into()),
+        home: std::env::home_dir().unwrap_or("/".into()),
         cwd: std::env::current_dir().unwrap_or_default(),
     };
     launch.set("ROLLBOOK_BASE_URL", format!("{origin}/v1"));
@@ -81,7 +81,7 @@ fn add_to_no_proxy(launch: &mut Launch, hosts: &str) {
 }
 
 pub(super) fn command(launch: &Launch) -> Command {
-    let mut command = Command::new(launch.words.first().map_or(OsStr::new(""), OsString::as_os_str));
+    let mut command = Command::new(os::program(launch.words.first().map_or(OsStr::new(""), OsString::as_os_str)));
     command.args(launch.words.iter().skip(1)).envs(&launch.variables);
     command
 }
@@ -105,22 +105,11 @@ pub(super) async fn run_by(
     let status: ExitStatus = loop {
         tokio::select! {
             status = child.wait() => break status.map_err(failed)?,
-            signal = signals.next() => {
-                let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                if let Some(pid) = pid.filter(|_| !came_from_the_keyboard(signal)) {
-                    let _ = rustix::process::kill_process(pid, signal);
-                }
-            }
+            signal = signals.next() => signals::pass_on(signal, &child),
         }
     };
     if !status.success() {
         app.err.line(Line::styled(WARN, "The command failed").text(format!(": {name} ended with {status}")));
     }
     Ok(status.success())
-}
-
-/// A terminal signals its whole foreground group, so the command has it already. A second one would often kill it.
-fn came_from_the_keyboard(signal: Signal) -> bool {
-    let foreground = || rustix::termios::tcgetpgrp(std::fs::File::open("/dev/tty").ok()?).ok();
-    [Signal::INT, Signal::QUIT].contains(&signal) && foreground() == Some(rustix::process::getpgrp())
 }

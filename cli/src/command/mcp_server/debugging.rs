@@ -20,7 +20,7 @@ const MAX_STDERR_BYTES: u64 = 2_000;
 /// How much output on each side of a page is also searched for secrets, since one may lie across the page's edge.
 const MARGIN_BYTES: u64 = 64 << 10;
 /// The command needs no key, so it gets no variable but these.
-const VARIABLES: [&str; 3] = ["HOME", "TZ", "TMPDIR"];
+const VARIABLES: [&str; 6] = ["HOME", "TZ", "TMPDIR", "USERPROFILE", "TEMP", "SystemRoot"];
 
 const SESSION: &str = "An id, the start of one, `last`, or the path of a bundle or an agent's file or folder";
 const ID: &str = "Which session, where a folder holds several";
@@ -128,7 +128,9 @@ pub(super) async fn page(server: &Server, name: &str, call: ReadCall) -> Result<
     let (arguments, offset) = call.command_line();
     let failed = |cause: std::io::Error| format!("cannot run `rollbook {name}`: {cause}");
     let mut command = tokio::process::Command::new(&server.program);
-    command.arg0("rollbook").arg(name).args(arguments).current_dir(&server.cwd).kill_on_drop(true);
+    #[cfg(unix)]
+    command.arg0("rollbook");
+    command.arg(name).args(arguments).current_dir(&server.cwd).kill_on_drop(true);
     command.env_clear().envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.env("ROLLBOOK_HOME", &server.home).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(failed)?;

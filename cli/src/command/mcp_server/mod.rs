@@ -4,13 +4,10 @@
 
 mod debugging;
 mod schema;
+mod streams;
 mod threads;
 
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::thread::JoinHandle;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject, ListToolsResult,
@@ -53,7 +50,7 @@ struct Server {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let config = arguments.agent.config(app.store.home(), Vec::new())?;
-    let failed = |cause: io::Error| Failure::new(format!("cannot start the server: {cause}"));
+    let failed = |cause: std::io::Error| Failure::new(format!("cannot start the server: {cause}"));
     let mut tools = schema::tools::<ReadCall>(true);
     if !arguments.read_only {
         tools.extend(schema::tools::<TurnCall>(false));
@@ -66,10 +63,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         tools,
     };
     hide_keys();
-    let (stream, writer) = standard_streams().map_err(failed)?;
+    let (stream, writer) = streams::standard()?;
     // Ending the runtime drops the calls that are still running, which interrupts their turns and closes their logs.
     let served = block_on(async {
-        let stream = tokio::net::UnixStream::from_std(stream).map_err(failed)?;
         let mut signals = Signals::listen()?;
         tokio::select! {
             served = serve(server, stream) => served,
@@ -80,37 +76,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     served.map(|()| Status::Holds)
 }
 
-async fn serve(server: Server, stream: tokio::net::UnixStream) -> Result<()> {
-    match server.serve(stream.into_split()).await {
+async fn serve(server: Server, stream: streams::Streams) -> Result<()> {
+    match server.serve(stream).await {
         Ok(service) => service.waiting().await.map(drop).map_err(Failure::new),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(Failure::new(error).hint("this command is for an MCP client to start")),
     }
-}
-
-/// A socket that relays standard input and output, which may be files that cannot be polled. The returned thread ends
-/// once the socket is closed and all that was written to it has been printed.
-fn standard_streams() -> io::Result<(UnixStream, JoinHandle<()>)> {
-    fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-        let mut buffer = [0; 16 << 10];
-        while let count @ 1.. = from.read(&mut buffer)? {
-            to.write_all(&buffer[..count])?;
-            to.flush()?;
-        }
-        Ok(())
-    }
-    let (inner, outer) = UnixStream::pair()?;
-    let input = outer.try_clone()?;
-    inner.set_nonblocking(true)?;
-    std::thread::spawn(move || {
-        let _ = pump(io::stdin(), &input);
-        input.shutdown(Shutdown::Write)
-    });
-    let writer = std::thread::spawn(move || {
-        let _ = pump(&outer, io::stdout());
-        let _ = outer.shutdown(Shutdown::Both);
-    });
-    Ok((inner, writer))
 }
 
 impl Server {

@@ -20,7 +20,7 @@ const MAX_NAMED: usize = 5;
 pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Option<Seq>) -> Result<Status> {
     let mut options = Options::default();
     options.workspace = arguments.workspace.clone();
-    options.hidden = dirs::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
+    options.hidden = std::env::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
     options.env = std::env::vars_os().collect();
     options.until = until;
     options.normalisers = arguments.ignoring.normalisers(app)?;

@@ -35,7 +35,7 @@ pub(super) struct AgentOptions {
 
 pub(super) fn run(app: &mut App, trace: Trace, arguments: &Arguments) -> Result<Status> {
     let mut options = Options::new(arguments.workspace.clone().unwrap_or_else(|| ".".into()));
-    options.home = dirs::home_dir();
+    options.home = std::env::home_dir();
     options.hidden = vec![app.store.home().to_owned()];
     options.readable.clone_from(&arguments.agent.allow_read);
     options.env = std::env::vars_os().collect();

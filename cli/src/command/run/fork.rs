@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_replay::fork::files::{self, StepCopy};
 use rollbook_replay::fork::{Change, Error, Fork};
 use rollbook_report::text::count;
@@ -112,7 +113,7 @@ impl Request {
             let first = first.path.display();
             warnings.push(format!("not carried over: {files} that the snapshots left out, such as {first}"));
         }
-        folder.canonicalize().map_err(|cause| Failure::io("work in", folder, &cause))
+        folder.real_path().map_err(|cause| Failure::io("work in", folder, &cause))
     }
 
     fn copy(&self, fork: &Fork, options: &files::Options, warnings: &mut Vec<String>) -> Result<StepCopy> {

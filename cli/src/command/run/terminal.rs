@@ -34,9 +34,7 @@ pub(super) struct Terminal {
 impl Terminal {
     /// `None` unless there is a terminal that this process may read: a background job would be stopped for trying.
     pub(super) fn attach() -> Option<Self> {
-        let in_background =
-            rustix::termios::tcgetpgrp(std::io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
-        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() || in_background {
+        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() || crate::signals::is_in_background() {
             return None;
         }
         let (sender, events) = unbounded_channel();

@@ -38,12 +38,13 @@ fn open_browser(page: &Path) -> Result<(), String> {
     let browser = match variable("BROWSER") {
         Some(browser) => browser,
         None if cfg!(target_os = "macos") => "open".into(),
+        None if cfg!(windows) => "rundll32 url.dll,FileProtocolHandler".into(),
         None if has_display => "xdg-open".into(),
         None => return Err("there is no display".into()),
     };
     // By convention, BROWSER is a list of commands to try, in which `%s` stands for the page.
     let mut reasons = Vec::new();
-    for command in browser.split(':').filter(|command| !command.trim().is_empty()) {
+    for command in browser.split(if cfg!(windows) { ';' } else { ':' }).filter(|command| !command.trim().is_empty()) {
         match start(command, page) {
             Ok(()) => return Ok(()),
             Err(reason) => reasons.push(format!("`{command}` {reason}")),

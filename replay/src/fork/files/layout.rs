@@ -5,6 +5,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use rollbook_core::os::RealPath;
 use rollbook_runtime::workspace::Project;
 use rollbook_trace::event::Event;
 use rollbook_trace::{Seq, Trace};
@@ -36,7 +37,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn of(trace: &Trace, at: Seq, options: &Options) -> Result<Self, Error> {
-        let real = |path: &Path| path.canonicalize().map_err(|cause| Error::Path { path: path.into(), cause });
+        let real = |path: &Path| path.real_path().map_err(|cause| Error::Path { path: path.into(), cause });
         let places = Places::of(options, real(&options.current)?);
         let recorded = recorded_folder(trace, at);
         let usable = recorded.as_deref().map(resolved).filter(|folder| places.may_cover(folder));
@@ -81,7 +82,7 @@ fn recorded_folder(trace: &Trace, at: Seq) -> Option<PathBuf> {
 
 /// `path` without the links in the part of it that exists.
 fn resolved(path: &Path) -> PathBuf {
-    let with_rest = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    let with_rest = |known: &Path| Some(known.real_path().ok()?.join(path.strip_prefix(known).ok()?));
     let found = path.ancestors().filter(|known| *known != "").find_map(with_rest);
     found.as_deref().unwrap_or(path).components().collect()
 }

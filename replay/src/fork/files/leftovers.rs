@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rollbook_core::os::RealPath;
 use rollbook_runtime::workspace::{Commit, Project, ProjectCopy};
 use rollbook_sources::{EditContent, FileEdit, ToolKind, file_edits};
 use rollbook_trace::event::{Change, Requester};
@@ -61,7 +62,7 @@ impl Leftovers {
         let commit = Commit::before(&folder, trace.session().life.started);
         let changes: BTreeMap<_, _> =
             first_changes(trace).into_iter().map(|it| (PathBuf::from(&it.path), it)).collect();
-        let own_file = trace.path().canonicalize().ok();
+        let own_file = trace.path().real_path().ok();
         let mut files = BTreeMap::new();
         let mut folders = BTreeSet::new();
         for (path, found) in project.listed().into_iter().filter(|(path, _)| own_file != Some(folder.join(path))) {

@@ -210,7 +210,7 @@ impl StepCopy {
         let running = live::Options { until: Some(at), normalisers: options.normalisers.clone(), ..Default::default() };
         let mut rebuilt = live::rebuild(trace, &running, folder, scratch, options.loose).await?;
         // A recorded command may have opened the copy to everyone.
-        let _ = std::fs::set_permissions(self.copy.path(), os::permissions(0o700));
+        let _ = os::set_mode(self.copy.path(), 0o700);
         if !options.loose && !rebuilt.differences.is_empty() {
             return Err(Error::Differs { folder: self.source(), divergence: rebuilt.differences.remove(0).into() });
         }

@@ -8,13 +8,12 @@ pub(super) mod log;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rollbook_core::error::IoContext;
-use rollbook_core::os;
 use rollbook_sources::layout::{Layout, Link};
 use rollbook_trace::Finding;
 
@@ -93,7 +92,10 @@ impl Reader {
             Body::Disk { offset, len } => {
                 let mut bytes = vec![0; len as usize];
                 let file = self.file.take().map_or_else(|| File::open(&self.path), Ok).doing("read", &self.path)?;
-                os::read_exact_at(self.file.insert(file), &mut bytes, offset).doing("read", &self.path)?;
+                let file = self.file.insert(file);
+                file.seek(SeekFrom::Start(offset))
+                    .and_then(|_| file.read_exact(&mut bytes))
+                    .doing("read", &self.path)?;
                 Ok(bytes.into())
             }
         }

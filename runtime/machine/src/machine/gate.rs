@@ -22,6 +22,7 @@ use rollbook_core::event::{Access, CallResult};
 
 use crate::payload::text;
 use crate::policy::Judgement;
+use crate::router::is_cmd;
 use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
 use crate::{ApprovalPolicy, Behaviour, Confinement, McpApproval, PROTECTED_NAMES, Setup, patch};
 
@@ -206,9 +207,13 @@ fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
         }
         Some(Escalation::UseDefault) | None => Permit::default(),
     };
+    let lacks_backend = confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none());
     Some(match setup.rules.judge(&exec.cmd, setup.behaviour) {
         Judgement::Forbidden(reason) => Gate::Refuse(forbidden_message(&reason)),
-        _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
+        _ if lacks_backend && is_windows(&setup.surroundings.shell) => Gate::Refuse(
+            "Not run: Windows has no sandbox. The user can work in WSL, or pass `--sandbox danger-full-access`.".into(),
+        ),
+        _ if lacks_backend => Gate::Refuse(
             "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass \
                 `--sandbox danger-full-access`."
                 .into(),
@@ -222,9 +227,16 @@ fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
             let reason = format!("it asks to {}", requested.describe().join(" and "));
             Gate::Ask(requested, reason)
         }
+        // Its quotes are not those that the rules know, so what looks like one harmless command may be two.
+        Judgement::Allowed { .. } | Judgement::ReadOnly if is_cmd(&setup.surroundings.shell) => return None,
         Judgement::Allowed { .. } | Judgement::ReadOnly => Gate::Run(requested),
         Judgement::Unknown => return None,
     })
+}
+
+/// A replay on another system must decide the same, so this goes by what was recorded.
+fn is_windows(shell: &str) -> bool {
+    shell.ends_with(".exe")
 }
 
 /// What the model is told of a call whose approval was refused.

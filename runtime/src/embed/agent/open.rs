@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::log::Log;
+use rollbook_core::os::{self, RealPath};
 use rollbook_core::{Digest, build};
 use rollbook_machine::{Setup, Surroundings, router};
 use rollbook_trace::Trace;
@@ -57,7 +58,7 @@ impl Agent {
         let credentials = self.mcp_servers.values().flat_map(McpServer::credentials);
         let key_values: Vec<_> = keys.values().cloned().chain(self.provider.secrets()).chain(credentials).collect();
         let key_secrets = Secrets::new(key_values.clone());
-        let holds_key = |name: &OsStr, value: &OsStr| is_key(name) || key_secrets.appear_in(value);
+        let holds_key = |name: &OsStr, value: &OsStr| is_key(name) || key_secrets.appear_in(value.as_encoded_bytes());
         let variables = Variables::new(&self.settings.credentials, &self.env, cwd, holds_key);
         let secrets = Secrets::new(key_values.into_iter().chain(variables.secrets.iter().cloned()));
         (keys, variables, secrets)
@@ -92,7 +93,7 @@ impl Agent {
             }
         };
         // Only now is the store sure to exist.
-        let absolute = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let absolute = |path: &Path| path.real_path().or_else(|_| std::path::absolute(path)).ok();
         setup.surroundings.protected = [self.store.home(), &self.home].into_iter().filter_map(absolute).collect();
         setup.surroundings.protected.dedup();
         self.narrow_for_memory(&mut setup);
@@ -144,11 +145,13 @@ impl Agent {
         Some(Path::new(value)).filter(|path| path.is_absolute())
     }
 
-    /// The user's shell if the command rules understand it, or else bash or sh.
-    fn shell(&self) -> &str {
+    /// The user's shell if the command rules understand it, or else bash or sh. Windows may have neither.
+    fn shell(&self) -> String {
         let own = self.path_in_variable("SHELL").filter(|shell| router::is_shell(shell));
-        let shells = own.into_iter().chain([Path::new("/bin/bash")]);
-        shells.filter(|shell| shell.is_file()).find_map(Path::to_str).unwrap_or("/bin/sh")
+        let usual = os::shell();
+        let mut shells = own.into_iter().chain([Path::new("/bin/bash"), &usual]).filter(|shell| shell.is_absolute());
+        let found = shells.find_map(|shell| shell.to_str().filter(|_| shell.is_file()));
+        found.unwrap_or(if cfg!(windows) { router::CMD } else { "/bin/sh" }).to_owned()
     }
 
     fn setup(&self) -> Result<(Setup, Vec<String>)> {
@@ -164,6 +167,10 @@ impl Agent {
         let backend = sandboxed.then(|| detect_backend(&cwd, settings.sandbox_fallback)).flatten();
         match backend {
             Some(backend) => warnings.extend(backend.caveat().map(str::to_owned)),
+            None if sandboxed && cfg!(windows) => warnings.push(
+                "Windows has no sandbox, so commands are refused; use WSL, or pass `--sandbox danger-full-access`"
+                    .into(),
+            ),
             None if sandboxed => warnings.push(
                 "no sandbox backend works here, so commands are refused; \
                 install bubblewrap, or pass `--sandbox danger-full-access`"
@@ -171,7 +178,15 @@ impl Agent {
             ),
             None => {}
         }
-        let user_home = self.path_in_variable("HOME");
+        let shell = self.shell();
+        if router::is_cmd(&shell) && !sandboxed {
+            warnings.push(
+                "commands run in cmd.exe, in whose language rules and the check for destructive commands can be \
+                mistaken; install Git for Windows, whose bash is then used"
+                    .into(),
+            );
+        }
+        let user_home = self.path_in_variable(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
         let mut found = instructions::discover(&Search { cwd: &cwd, home: &self.home, user_home, settings: &settings });
         warnings.extend(found.warnings.iter().cloned());
         if settings.features.memories {
@@ -179,7 +194,7 @@ impl Agent {
         }
         let surroundings = build!(Surroundings {
             cwd,
-            shell: self.shell().to_owned(),
+            shell,
             date: jiff::ZonedDateTime::now().date().to_string(),
             os: std::env::consts::OS.into(),
             tmpdir: self.path_in_variable("TMPDIR").and_then(|path| resolve_folder(path).ok()),
@@ -207,7 +222,7 @@ impl Agent {
 
 /// `path` with its links resolved, if it is a folder whose name can be told to a model.
 fn resolve_folder(path: &Path) -> Result<PathBuf> {
-    match path.canonicalize().map_err(unusable(path))? {
+    match path.real_path().map_err(unusable(path))? {
         real if !real.is_dir() => Err(unusable(path)("it is not a folder")),
         real if real.to_str().is_none() => Err(unusable(path)("its name is not UTF-8")),
         real => Ok(real),

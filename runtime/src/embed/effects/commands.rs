@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rollbook_core::build;
+use rollbook_core::{build, os};
 use rollbook_machine::payload::bytes;
 use rollbook_machine::tool::{Action, Exec, WriteStdin};
 use rollbook_machine::{Confinement, Job, Unreadable};
@@ -225,7 +225,11 @@ fn yield_time(requested_ms: Option<u64>, default_ms: u64, max_ms: u64) -> Durati
 
 /// The path of the shell `name`. A bare name is not looked up in PATH, which may lead into the project.
 fn system_shell(name: String) -> String {
-    if name.contains('/') { name } else { format!("/bin/{name}") }
+    match name.contains('/') {
+        _ if cfg!(windows) => os::shell().to_string_lossy().into_owned(),
+        true => name,
+        false => format!("/bin/{name}"),
+    }
 }
 
 fn view_image(path: &Path, confinement: Option<&Confinement>) -> CallResult {

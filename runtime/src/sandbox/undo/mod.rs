@@ -14,15 +14,15 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::os::RealPath;
+
 use self::saved::Saved;
+use super::UNDO_NOTE;
 
 use crate::files;
 
 /// The file that describes the saved paths. While it exists, commands may have changed them.
 const MANIFEST: &str = "instructions";
-
-/// How a report starts.
-pub(crate) const UNDO_NOTE: &str = "Protected paths changed while a sandboxed command ran";
 
 /// How many changed paths a report names.
 const MAX_NAMED: usize = 5;
@@ -128,7 +128,7 @@ pub(crate) struct UndoLease {
 impl UndoLease {
     fn create(parent: &Path) -> io::Result<Self> {
         files::create_private_folder(parent)?;
-        let folder = parent.canonicalize()?.join(format!("rollbook-undo-{}", uuid::Uuid::new_v4()));
+        let folder = parent.real_path()?.join(format!("rollbook-undo-{}", uuid::Uuid::new_v4()));
         rollbook_core::os::private_folder().create(&folder)?;
         Self::take(&folder)
     }

@@ -14,12 +14,10 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::workspace::{CopyId, Entry, Kind, PrivateCopies};
 use rollbook_trace::{Seq, Store};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
 use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
@@ -29,6 +27,7 @@ use super::stamp::CachedStat;
 use super::{exempt, within};
 use crate::Snapshots;
 use crate::files::is_present;
+use crate::folder::{Access, OpenFolder, Stamp};
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
@@ -193,12 +192,12 @@ impl Backups {
         self.notifier.watch(&self.root, with_those_above.into_iter().map(Path::to_owned).collect());
     }
 
-    fn open_root(&self) -> Option<OwnedFd> {
-        fs::open(&self.root, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
+    fn open_root(&self) -> Option<OpenFolder> {
+        OpenFolder::open(&self.root, Access::List).ok()
     }
 
     /// Keeps the copy of each file that is gone or has other content, and gives their paths.
-    fn keep_changed(&mut self, root: Option<&OwnedFd>, now: Seq) -> io::Result<Vec<PathBuf>> {
+    fn keep_changed(&mut self, root: Option<&OpenFolder>, now: Seq) -> io::Result<Vec<PathBuf>> {
         let Some(copies) = &self.copies else { return Ok(Vec::new()) };
         let has_changed = |path: &PathBuf, copied: &mut Copied| {
             if stat(root, path).is_some_and(|stat| copied.seen.proves_unchanged(&stat)) {
@@ -231,7 +230,7 @@ impl Backups {
         let room = self.room().bytes;
         let (Some(copies), Ok((source, seen))) = (&mut self.copies, open(&self.root, path)) else { return false };
         let growth = seen.stamp.size.saturating_sub(old.seen.stamp.size);
-        let are_files = [&old.seen, &seen].iter().all(|it| it.stamp.entry_kind() == Kind::File);
+        let are_files = [&old.seen, &seen].iter().all(|it| it.stamp.kind == Kind::File);
         if !are_files || old.seen.stamp.size < MIN_EXTENDED_BYTES || !(1..=room).contains(&growth) {
             return false;
         }
@@ -243,14 +242,14 @@ impl Backups {
     }
 
     /// The entries of each watched folder that has changed, or the folder itself if it can no longer be listed.
-    fn new_in_folders(&mut self, root: Option<&OwnedFd>) -> BTreeSet<PathBuf> {
+    fn new_in_folders(&mut self, root: Option<&OpenFolder>) -> BTreeSet<PathBuf> {
         let mut paths = BTreeSet::new();
         self.folders.retain(|path, seen| {
             let now = stat(root, path);
             if now.is_some_and(|now| seen.proves_unchanged(&now)) {
                 return true;
             }
-            let now = now.as_ref().map(CachedStat::new).filter(|now| now.stamp.kind == FileType::Directory);
+            let now = now.map(CachedStat::new).filter(|now| now.stamp.kind == Kind::Folder);
             // A folder that was empty may have become a cache. A folder that has copies keeps them even if it is marked.
             let mut below = self.files.range(path.clone()..).take_while(|(file, _)| file.starts_with(path));
             let is_cache = below.next().is_none() && exempt::by_marker(&self.root.join(path));
@@ -301,7 +300,7 @@ impl Backups {
                 none.insert(PrivateCopies::create(&self.store, &self.session, &self.root).map_err(io::Error::other)?)
             }
         };
-        let entry = Entry::bare(path.to_owned(), seen.stamp.entry_kind(), seen.stamp.mode);
+        let entry = Entry::bare(path.to_owned(), seen.stamp.kind, seen.stamp.mode);
         // A file that grows meanwhile must not outgrow the room that was counted for it.
         let limit = if entry.kind == Kind::File { seen.stamp.size } else { u64::MAX };
         let copy = copies.add(&entry, source.take(limit), now, since);
@@ -325,13 +324,13 @@ impl Drop for Backups {
     }
 }
 
-fn stat(root: Option<&OwnedFd>, path: &Path) -> Option<Stat> {
-    fs::statat(root?, if path == "" { Path::new(".") } else { path }, AtFlags::SYMLINK_NOFOLLOW).ok()
+fn stat(root: Option<&OpenFolder>, path: &Path) -> Option<Stamp> {
+    root?.stamp(if path == "" { Path::new(".") } else { path }).ok()
 }
 
 /// Opens a file or reads a link, and follows no link on the way. Anything else counts as not found.
 fn open(root: &Path, path: &Path) -> io::Result<(Box<dyn Read>, CachedStat)> {
     let (folder, name) = within::parent(root, path, false)?;
-    let seen = CachedStat::new(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
+    let seen = CachedStat::new(folder.stamp(name)?);
     Ok((within::open(&folder, name, &seen.stamp)?, seen))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rustix::fs;
+use rollbook_trace::workspace::Kind;
 
-use crate::workspace::stamp::Stamp;
+use crate::folder::Stamp;
 
 /// Each path is a mount in the sandbox. Past this many, paths are replaced by the folders above them.
 const MAX_PATHS: usize = 64;
@@ -27,8 +27,8 @@ impl ReadOnly {
 
     /// Adds `path`, unless it is gone or is a link, which no sandbox can hold.
     pub(super) fn add(&mut self, root: &Path, path: PathBuf) {
-        let stamp = fs::lstat(root.join(&path)).ok().map(|stat| Stamp::of(&stat));
-        if stamp.is_some_and(|stamp| stamp.kind != fs::FileType::Symlink) && !self.covers(&path) {
+        let stamp = Stamp::at(&root.join(&path)).ok();
+        if stamp.is_some_and(|stamp| stamp.kind != Kind::Link) && !self.covers(&path) {
             self.insert(path, stamp);
         }
     }
@@ -44,7 +44,7 @@ impl ReadOnly {
     /// Takes out those that are gone or have changed, and so may no longer be too large.
     pub(super) fn take_changed(&mut self, root: &Path) -> Vec<PathBuf> {
         let has_changed = |path: &PathBuf, stamp: &mut Option<Stamp>| {
-            fs::lstat(root.join(path)).map_or(true, |now| stamp.is_some_and(|stamp| stamp != Stamp::of(&now)))
+            Stamp::at(&root.join(path)).map_or(true, |now| stamp.is_some_and(|stamp| stamp != now))
         };
         self.0.extract_if(.., has_changed).map(|(path, _)| path).collect()
     }

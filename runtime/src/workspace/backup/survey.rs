@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType};
+use rollbook_trace::workspace::Kind;
 
 use super::Backups;
+use crate::folder::Stamp;
 use crate::workspace::exempt;
 use crate::workspace::scan::is_never_kept;
 use crate::workspace::stamp::CachedStat;
@@ -71,15 +72,14 @@ impl<'a> Survey<'a> {
         if is_excluded || self.backups.tracks(path) || path.file_name().is_some_and(is_never_kept) {
             return Plan::default();
         }
-        let Ok(stat) = fs::lstat(&whole) else { return Plan::default() };
-        let seen = CachedStat::new(&stat);
+        let Ok(seen) = Stamp::at(&whole).map(CachedStat::new) else { return Plan::default() };
         let size = Size { files: 1, bytes: seen.stamp.size };
         match seen.stamp.kind {
-            kind if exempt::by_name(path, kind == FileType::Directory, is_ignored) => Plan::default(),
-            FileType::Directory if self.backups.is_marked(path) => Plan::default(),
-            FileType::Directory => self.folder(path, seen).unwrap_or_else(|| Plan::read_only(path)),
-            FileType::RegularFile if !size.fits(self.room) => Plan::read_only(path),
-            FileType::RegularFile | FileType::Symlink => Plan { copy: vec![path.to_owned()], size, ..Plan::default() },
+            kind if exempt::by_name(path, kind == Kind::Folder, is_ignored) => Plan::default(),
+            Kind::Folder if self.backups.is_marked(path) => Plan::default(),
+            Kind::Folder => self.folder(path, seen).unwrap_or_else(|| Plan::read_only(path)),
+            Kind::File if !size.fits(self.room) => Plan::read_only(path),
+            Kind::File | Kind::Link => Plan { copy: vec![path.to_owned()], size, ..Plan::default() },
             _ => Plan::default(),
         }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use rollbook_core::os::RealPath;
 use rollbook_trace::event::CallResult;
 
 use super::Scratch;
@@ -150,7 +151,7 @@ fn place_for_home(scratch: &Scratch, setup: &GuestSetup<'_>) -> PathBuf {
         !home.starts_with(mount_point)
             && !setup.state_folders.iter().any(|folder| overlap(&home.join(folder), mount_point))
     };
-    let own = setup.home.and_then(|home| home.canonicalize().ok());
+    let own = setup.home.and_then(|home| home.real_path().ok());
     own.filter(|home| home != "/tmp" && scratch.jail.is_covered(home) && has_room(home)).unwrap_or(SPARE_HOME.into())
 }
 

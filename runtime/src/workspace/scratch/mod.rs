@@ -8,21 +8,19 @@ mod mounts;
 mod project;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::future::pending;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use rollbook_core::os::RealPath;
 use rollbook_core::{build, os};
 use rollbook_machine::Confinement;
 use rollbook_machine::payload::text;
 use rollbook_trace::event::{CallResult, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Tree};
 use rollbook_trace::{Digest, Payload};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use tempfile::TempDir;
 
 pub use self::commit::Commit;
@@ -30,7 +28,6 @@ pub use self::guest::{Guest, GuestCommand, GuestSetup};
 pub use self::mounts::PrivateMounts;
 pub use self::project::{Project, ProjectCopy};
 use super::scan::Scanner;
-use super::stamp::Stamp;
 use super::{reading, within};
 use crate::call_result::failed;
 use crate::error::unusable;
@@ -101,7 +98,7 @@ impl Scratch {
     fn create(copy: Option<&Path>, recorded: &Path, hidden: &[PathBuf], env: &[(OsString, OsString)]) -> Result<Self> {
         let temporary = std::env::temp_dir();
         let folder = tempfile::Builder::new().prefix("rollbook-live-").tempdir().map_err(unusable(&temporary))?;
-        let root = folder.path().canonicalize().map_err(unusable(&temporary))?;
+        let root = folder.path().real_path().map_err(unusable(&temporary))?;
         // This makes the folder private, since a recorded command may open the copy inside it to everyone.
         files::unlock_tree(&root);
         let copy = copy.map_or_else(|| root.join("copy"), Path::to_owned);
@@ -117,7 +114,7 @@ impl Scratch {
             env,
             jail: Jail::new(backend, &copy, &tmp, recorded, hidden).map_err(unusable(recorded))?,
             recorded: recorded.to_owned(),
-            hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).chain([root]).collect(),
+            hidden: hidden.iter().filter_map(|path| path.real_path().ok()).chain([root]).collect(),
             scanner: Mutex::new(new_scanner(&copy)),
             copy,
             tmp,
@@ -138,7 +135,7 @@ impl Scratch {
     /// # Errors
     /// If the files cannot be read or written.
     pub fn copy_from(&self, folder: &Path) -> Result<()> {
-        let real = folder.canonicalize().map_err(unusable(folder))?;
+        let real = folder.real_path().map_err(unusable(folder))?;
         files::copy_children(&real, &self.copy, &self.hidden).map_err(|(path, error)| unusable(&path)(error))
     }
 
@@ -188,11 +185,11 @@ impl Scratch {
             self.places().into_iter().find_map(|(visible, real)| Some((real, path.strip_prefix(visible).ok()?)));
         let Some((root, inside)) = place else { return Ok(()) };
         let (folder, name) = within::parent(root, inside, true)?;
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NONBLOCK | files::NO_LINK;
-        let file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o666))?);
+        let mut file = folder.edit_file(name)?;
         let new = change(io::read_to_string((&file).take(MAX_FILE_BYTES))?)?;
         file.set_len(0)?;
-        file.write_all_at(new.as_bytes(), 0)
+        file.rewind()?;
+        file.write_all(new.as_bytes())
     }
 
     /// Applies a patch that was written for `cwd`. It reaches only what a command could write to.
@@ -229,12 +226,12 @@ impl Scratch {
     /// What is at `path`, unless that is nothing or a folder, with its content if that can be read.
     pub fn read(&self, path: &Path) -> Option<(Entry, Option<Vec<u8>>)> {
         let (folder, name) = within::parent(&self.copy, path, false).ok()?;
-        let stamp = Stamp::of(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?);
-        if stamp.kind == FileType::Directory {
+        let stamp = folder.stamp(name).ok()?;
+        if stamp.kind == Kind::Folder {
             return None;
         }
         let content = reading::read(&folder, name, &stamp, MAX_FILE_BYTES).ok();
-        let bare = Entry::bare(path.to_owned(), stamp.entry_kind(), stamp.mode);
+        let bare = Entry::bare(path.to_owned(), stamp.kind, stamp.mode);
         Some((build!(Entry { size: stamp.size, hash: content.as_deref().map(Digest::of), ..bare }), content))
     }
 
@@ -246,12 +243,11 @@ impl Scratch {
         self.remove(&entry.path)?;
         let (folder, name) = within::parent(&self.copy, &entry.path, true)?;
         if entry.kind == Kind::Link {
-            return Ok(fs::symlinkat(os::name_from(content), folder, name)?);
+            return folder.symlink(content, name);
         }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | files::NO_LINK;
-        let mut file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o600))?);
+        let mut file = folder.create_file(name, 0o600)?;
         file.write_all(content)?;
-        file.set_permissions(os::permissions(u32::from(entry.mode) & 0o777))
+        os::set_file_mode(&file, u32::from(entry.mode) & 0o777)
     }
 
     /// Removes a file or a link, if it is there.

@@ -5,10 +5,9 @@ use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use rollbook_trace::workspace::Tree;
 use rollbook_trace::{Store, TemporaryFolder};
-use rustix::fs::{Mode, OFlags};
 
 use crate::error::unusable;
 use crate::gitignore::{IGNORE_FILE, Ignores};
@@ -41,7 +40,7 @@ impl ProjectCopy {
     /// If the system's temporary folder cannot be written.
     pub fn temporary() -> Result<Self> {
         let folder = TemporaryFolder::new("fork")?;
-        Ok(Self { path: folder.path().canonicalize().map_err(unusable(folder.path()))?, temporary: Some(folder) })
+        Ok(Self { path: folder.path().real_path().map_err(unusable(folder.path()))?, temporary: Some(folder) })
     }
 
     /// The folder at `path`, which is made if it is missing, and never removed.
@@ -49,7 +48,7 @@ impl ProjectCopy {
     /// # Errors
     /// If it cannot be made.
     pub fn at(path: &Path) -> Result<Self> {
-        let path = files::create_private_folder(path).and_then(|()| path.canonicalize()).map_err(unusable(path))?;
+        let path = files::create_private_folder(path).and_then(|()| path.real_path()).map_err(unusable(path))?;
         Ok(Self { path, temporary: None })
     }
 
@@ -74,9 +73,7 @@ impl ProjectCopy {
     /// If something is there, or the file cannot be written.
     pub fn add_file(&self, inside: &Path, content: &[u8], is_executable: bool) -> io::Result<()> {
         let (folder, name) = within::parent(&self.path, inside, true)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | files::NO_LINK;
-        let mode = Mode::from_raw_mode(if is_executable { 0o777 } else { 0o666 });
-        fs::File::from(rustix::fs::openat(folder, name, flags, mode)?).write_all(content)
+        folder.create_file(name, if is_executable { 0o777 } else { 0o666 })?.write_all(content)
     }
 
     /// Removes the file, the link or the empty folder at `inside`, if it is there. It follows no link.
@@ -133,7 +130,7 @@ impl Project {
     fn excluded(&self, copy: &Path) -> Vec<PathBuf> {
         let is_ours =
             |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"rollbook-"));
-        let temporary = std::env::temp_dir().canonicalize().ok().filter(|folder| *folder == self.top);
+        let temporary = std::env::temp_dir().real_path().ok().filter(|folder| *folder == self.top);
         let temporary = temporary.into_iter().flat_map(|folder| files::children(&folder)).filter(is_ours);
         self.excluded.iter().cloned().chain(temporary).chain([copy.to_owned()]).collect()
     }
@@ -225,7 +222,7 @@ impl Project {
         let own = self.top.join(".git");
         let linked = own.is_symlink() && own.is_dir();
         let folders = if linked { vec![own.clone()] } else { files::git_folders(&self.top) };
-        let folders: Vec<_> = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+        let folders: Vec<_> = folders.iter().filter_map(|folder| folder.real_path().ok()).collect();
         if folders.is_empty() {
             return Ok(());
         }

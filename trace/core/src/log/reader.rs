@@ -9,6 +9,7 @@ use super::frame::{self, Envelope, Form, HEADER_BYTES, Header, Kind, MARK};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::Record;
+use crate::os;
 use crate::{Digest, Flaw, FlawKind, Payload, Position, Seq};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -65,7 +66,7 @@ impl Reader {
         let Data::File(_) = &self.blobs.data else { return false };
         // The shared lock is released at once, when this handle is dropped.
         std::fs::File::open(self.path())
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
+            .is_ok_and(|file| matches!(os::try_lock(&file, os::Lock::Shared), Err(std::fs::TryLockError::WouldBlock)))
     }
 
     /// Reads what was added since the last scan.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::blob;
 use crate::error::{IoContext, Result};
 use crate::os;
+use crate::os::RealPath;
 use crate::{Digest, files};
 
 #[derive(Debug, Clone)]
@@ -20,7 +21,7 @@ impl Shared {
 
     /// The folder that serves the log at `log`: `blobs`, beside the folder that the log is in.
     pub(super) fn beside(log: &Path) -> Option<Self> {
-        let log = if log.is_symlink() { log.canonicalize() } else { std::path::absolute(log) };
+        let log = if log.is_symlink() { log.real_path() } else { std::path::absolute(log) };
         Some(Self::of_store(log.ok()?.parent()?.parent()?))
     }
 
@@ -43,7 +44,7 @@ impl Shared {
     /// Keeps a collector away until the returned file is dropped.
     pub fn lock(&self) -> Result<File> {
         let file = self.lock_file()?;
-        file.lock_shared().doing("lock", &self.0)?;
+        os::lock(&file, os::Lock::Shared).doing("lock", &self.0)?;
         Ok(file)
     }
 
@@ -102,8 +103,6 @@ impl Batch {
 
     /// Makes the names of all its blobs durable.
     pub fn sync(self) -> Result<()> {
-        self.unsynced
-            .iter()
-            .try_for_each(|folder| File::open(folder).and_then(|it| it.sync_all()).doing("sync", folder))
+        self.unsynced.iter().try_for_each(|folder| os::sync_folder(folder).doing("sync", folder))
     }
 }

@@ -217,7 +217,7 @@ pub fn lock(file: &File, path: &Path) -> Result<()> {
     // fork and exec. Only a lock that outlasts these pauses is another writer's.
     for pause_ms in [0, 2, 10, 50, 200] {
         std::thread::sleep(Duration::from_millis(pause_ms));
-        match file.try_lock() {
+        match os::try_lock(file, os::Lock::Exclusive) {
             Ok(()) => return Ok(()),
             Err(TryLockError::WouldBlock) => {}
             Err(TryLockError::Error(cause)) => return Err(cause).doing("lock", path),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::files::entries_or_none;
 use rollbook_core::json::Object;
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use rollbook_core::text::read_text;
 
 use super::detect::{FOLDER_VARIABLE, own_folder};
@@ -105,7 +105,7 @@ fn own_repository(launch: &Launch) -> Option<PathBuf> {
     let top = launch.cwd.ancestors().find(|folder| folder.join(".git").exists())?;
     let root = main_tree(top).unwrap_or_else(|| top.into());
     let is_own = |name: &&str| root.join(name).symlink_metadata().ok().is_none_or(|it| os::is_owner_of(&it));
-    let is_home = launch.home.canonicalize().is_ok_and(|home| home == root);
+    let is_home = launch.home.real_path().is_ok_and(|home| home == root);
     (!is_home && [".", ".git", ".claude"].iter().all(is_own)).then_some(root)
 }
 
@@ -113,7 +113,7 @@ fn own_repository(launch: &Launch) -> Option<PathBuf> {
 fn main_tree(top: &Path) -> Option<PathBuf> {
     let link = read_text(&top.join(".git")).ok()?;
     let own = top.join(link.strip_prefix("gitdir:")?.trim());
-    let common = own.join(read_text(&own.join("commondir")).ok()?.trim()).canonicalize().ok()?;
+    let common = own.join(read_text(&own.join("commondir")).ok()?.trim()).real_path().ok()?;
     Some(if common.ends_with(".git") { common.parent()?.into() } else { common })
 }
 

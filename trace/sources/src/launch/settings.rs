@@ -64,7 +64,7 @@ pub(crate) fn link_entries(own: &Path, copy: &Path, except: &[&str]) -> io::Resu
     std::fs::create_dir_all(copy)?;
     let is_linked = |entry: &std::fs::DirEntry| except.iter().all(|name| entry.file_name() != *name);
     for entry in own.read_dir().into_iter().flatten().flatten().filter(is_linked) {
-        os::symlink(entry.path(), &copy.join(entry.file_name()))?;
+        os::link_to(&entry.path(), &copy.join(entry.file_name()))?;
     }
     Ok(())
 }

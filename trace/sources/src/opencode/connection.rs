@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
@@ -53,7 +53,7 @@ impl Database {
     /// `header` is the start of the file.
     pub(super) fn at(path: &Path, header: &[u8], patience: Duration) -> io::Result<Self> {
         // The format's versions for writing and for reading are 2 in WAL mode.
-        Ok(Self { path: path.canonicalize()?, uses_wal: header.get(19) == Some(&2), patience })
+        Ok(Self { path: path.real_path()?, uses_wal: header.get(19) == Some(&2), patience })
     }
 
     /// What `read` gives for one state of the database.
@@ -81,10 +81,13 @@ impl Database {
     }
 
     fn files(&self) -> io::Result<Files> {
-        let stamp = |file: std::fs::Metadata| (os::identity(&file), file.len(), os::modified_at(&file));
-        let beside = |suffix| with_suffix(&self.path, suffix).metadata().ok();
-        let shm = beside("-shm").map(|file| os::identity(&file));
-        Ok(Files { database: stamp(self.path.metadata()?), wal: beside("-wal").map(stamp), shm })
+        let stamp = |suffix| {
+            let path = with_suffix(&self.path, suffix);
+            let file = path.metadata()?;
+            io::Result::Ok((os::identity(&path, &file)?, file.len(), os::modified_at(&file)))
+        };
+        let shm = stamp("-shm").ok().map(|(identity, ..)| identity);
+        Ok(Files { database: stamp("")?, wal: stamp("-wal").ok(), shm })
     }
 
     fn has_locks(&self, files: &Files) -> bool {

@@ -80,7 +80,7 @@ fn in_place(file: &SourceFile, header: &[u8], patience: Duration) -> io::Result<
 /// SQLite reads only files, so a database from an archive or a stream is copied into a private folder. That is removed
 /// at once, so all its sessions are read now.
 fn from_copy(file: &SourceFile, header: &[u8]) -> io::Result<Vec<Member>> {
-    let folder = tempfile::Builder::new().permissions(os::permissions(0o700)).tempdir()?;
+    let folder = os::private_temporary().tempdir()?;
     let path = folder.path().join("database");
     copy(file, &path)?;
     let name = file.plain_name().rsplit('/').next().unwrap_or_default();

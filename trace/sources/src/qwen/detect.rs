@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
 use rollbook_core::json::Object;
+use rollbook_core::os::RealPath;
 
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
@@ -114,7 +115,7 @@ fn named_from_project(Candidate { file, head, is_named }: &Candidate<Head>) -> O
     let is_session = head.agent.is_none() && uuid::Uuid::try_parse(&head.session).is_ok();
     (is_session && file.is_on_disk() && (*is_named || !file.name.contains('/'))).then_some(())?;
     let is_in_chats = |path: &Path| path.parent().is_some_and(|folder| folder.ends_with(CHATS));
-    let path = if is_in_chats(&file.path) { file.path.clone() } else { file.path.canonicalize().ok()? };
+    let path = if is_in_chats(&file.path) { file.path.clone() } else { file.path.real_path().ok()? };
     let name = format!("{CHATS}/{}", path.file_name()?.to_str()?);
     is_in_chats(&path).then(|| SourceFile::on_disk(&path, name))
 }

@@ -62,9 +62,9 @@ impl Row {
 
 /// Replaces each line break with a zero byte, which no path contains.
 fn escape(path: &Path) -> Vec<u8> {
-    path.as_os_str().as_encoded_bytes().iter().map(|byte| if *byte == b'\n' { 0 } else { *byte }).collect()
+    os::portable_bytes(path).iter().map(|byte| if *byte == b'\n' { 0 } else { *byte }).collect()
 }
 
 fn unescape(text: &[u8]) -> PathBuf {
-    os::owned_name_from(text.iter().map(|byte| if *byte == 0 { b'\n' } else { *byte }).collect()).into()
+    os::name_from(Vec::from_iter(text.iter().map(|byte| if *byte == 0 { b'\n' } else { *byte }))).into()
 }

@@ -24,7 +24,7 @@ pub(super) struct Janitor(Child);
 impl Janitor {
     /// `folder` has the copies, and `root` is the working folder.
     pub(super) fn start(folder: &Path, root: &Path) -> io::Result<Self> {
-        let mut shell = Command::new("/bin/sh");
+        let mut shell = Command::new(os::shell());
         shell.args(["-c", SCRIPT, "private-copies"]).arg(root).current_dir(folder);
         shell.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
         // In a group of its own, it does not get the signals that a terminal or `timeout` sends to this process.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::build;
 use rollbook_core::files::entries_or_none;
+use rollbook_core::os::RealPath;
 
 use super::index::{Index, Row};
 use super::{folders_of, is_unchanged};
@@ -42,7 +43,7 @@ impl Copies {
     /// The copies at the event `at`. A bundle has none, and neither has a log that is outside its store.
     pub(in crate::workspace) fn at(trace: &Trace, at: Seq) -> Self {
         let mut copies = Self::default();
-        let log = trace.reader().filter(|reader| !reader.is_bundle()).and_then(|it| it.path().canonicalize().ok());
+        let log = trace.reader().filter(|reader| !reader.is_bundle()).and_then(|it| it.path().real_path().ok());
         let Some(home) = log.as_deref().and_then(|log| log.parent()?.parent()) else { return copies };
         let so_far = || trace.records().iter().take_while(|record| record.seq <= at);
         // The events before a fork are its parent's, and so are the copies that were made then.

@@ -64,7 +64,7 @@ impl PrivateCopies {
         os::private_folder().recursive(true).create(&folder)?;
         let mut index = os::private_file().append(true).create_new(true).open(folder.join(INDEX))?;
         // A sweep skips an empty index, so it cannot take this folder before the index is locked.
-        index.lock()?;
+        os::lock(&index, os::Lock::Exclusive)?;
         index.write_all(&index::heading(root))?;
         let janitor = Janitor::start(&folder, root).inspect_err(|error| tracing::debug!(%error, "no janitor")).ok();
         Ok(Self { home, folder, index, added: 0, extended: HashSet::new(), _janitor: janitor })
@@ -120,7 +120,7 @@ impl PrivateCopies {
         if self.extended.contains(&copy.0) {
             return Ok(());
         }
-        File::open(self.path(copy))?.sync_data()?;
+        os::sync_file(&self.path(copy))?;
         fs::rename(self.path(copy), self.folder.join(format!("{}-{until}", copy.0)))
     }
 
@@ -143,7 +143,7 @@ impl PrivateCopies {
             return Ok(None);
         }
         let kept = self.folder.join(format!("{}-{now}-{len}", copy.0));
-        File::open(self.path(copy))?.sync_data()?;
+        os::sync_file(&self.path(copy))?;
         fs::rename(self.path(copy), &kept)?;
         self.extended.insert(copy.0);
         // The name that has the old length must be safe before the file grows.
@@ -160,7 +160,7 @@ impl PrivateCopies {
     pub fn sync(&self) -> io::Result<()> {
         self.index.sync_data()?;
         let mut folders = self.folder.ancestors().take_while(|folder| folder.starts_with(&self.home));
-        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+        folders.try_for_each(os::sync_folder)
     }
 
     /// Deletes `copy`, whose file is known to be unchanged.
@@ -185,7 +185,8 @@ impl Store {
     pub fn sweep_private_copies(&self) {
         for folder in entries_or_none(&self.home().join(OPEN)) {
             let Ok(index) = File::open(folder.join(INDEX)) else { continue };
-            if index.metadata().is_ok_and(|index| index.len() > 0) && index.try_lock().is_ok() {
+            if index.metadata().is_ok_and(|index| index.len() > 0) && os::try_lock(&index, os::Lock::Exclusive).is_ok()
+            {
                 close(self.home(), &folder);
             }
         }
@@ -199,9 +200,11 @@ impl Store {
         let mut freed = Freed::default();
         for folder in folders_of(self.home(), id) {
             let mut counted = HashSet::new();
-            for file in entries_or_none(&folder).iter().filter_map(|file| file.metadata().ok()) {
+            for path in entries_or_none(&folder) {
+                let Ok(file) = path.metadata() else { continue };
+                let is_new = os::identity(&path, &file).is_ok_and(|identity| counted.insert(identity));
                 freed.files += 1;
-                freed.bytes += if counted.insert(os::identity(&file)) { file.len() } else { 0 };
+                freed.bytes += if is_new { file.len() } else { 0 };
             }
             fs::remove_dir_all(&folder).doing("delete", &folder)?;
         }
@@ -218,14 +221,14 @@ fn close(home: &Path, folder: &Path) {
             let copy = folder.join(row.number.to_string());
             match File::open(&copy) {
                 Ok(_) if is_unchanged(&copy, &root, &row) => fs::remove_file(copy)?,
-                Ok(changed) => changed.sync_data()?,
+                Ok(_) => os::sync_file(&copy)?,
                 Err(_) => {}
             }
         }
         if entries_or_none(folder).iter().all(|file| file.ends_with(INDEX)) {
             return fs::remove_dir_all(folder);
         }
-        File::open(folder.join(INDEX))?.sync_data()?;
+        os::sync_file(&folder.join(INDEX))?;
         os::private_folder().recursive(true).create(home.join(KEPT))?;
         fs::rename(folder, home.join(KEPT).join(folder.file_name().unwrap_or_default()))
     };

@@ -20,6 +20,7 @@ use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::error::Result;
 use rollbook_core::event::Gap;
 use rollbook_core::json::Object;
+use rollbook_core::os::RealPath;
 use rollbook_core::{ThreadId, Timestamp, TurnId};
 
 use self::payloads::Payloads;
@@ -80,7 +81,7 @@ pub(super) fn files(log: &SourceFile, taken: &mut HashSet<PathBuf>) -> Vec<Arc<S
     let folder = log.path.parent().unwrap_or(Path::new(""));
     let mut name = Path::new(&log.name).parent().map(Path::to_owned).unwrap_or_default();
     if name.as_os_str().is_empty() {
-        let own = log.path.canonicalize().ok().and_then(|path| Some(path.parent()?.file_name()?.to_owned()));
+        let own = log.path.real_path().ok().and_then(|path| Some(path.parent()?.file_name()?.to_owned()));
         name = own.unwrap_or_else(|| "trace".into()).into();
     }
     while !taken.insert(name.clone()) {

@@ -1,22 +1,23 @@
-//! Every call that the reading side makes to the operating system by a Unix name.
-//!
-//! The crates `rollbook-core`, `rollbook-sources`, `rollbook-trace`, `rollbook-replay` and `rollbook-report` use only
-//! this module and the portable parts of the standard library, so a port to another system starts here.
+//! Linux and macOS.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{DirBuilder, DirEntry, File, FileType, Metadata, OpenOptions, Permissions};
+use std::fs::{DirBuilder, DirEntry, File, FileType, Metadata, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{
     DirBuilderExt, DirEntryExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt,
 };
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use rustix::fs::{Access, AtFlags, CWD, OFlags, XattrFlags};
 use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::Lock;
 
 /// Options that create a file which only its owner can read.
 pub fn private_file() -> OpenOptions {
@@ -32,8 +33,45 @@ pub fn private_folder() -> DirBuilder {
     builder
 }
 
-pub fn permissions(mode: u32) -> Permissions {
-    Permissions::from_mode(mode)
+/// A builder of temporary folders that only their owner can enter.
+pub fn private_temporary<'a, 'b>() -> tempfile::Builder<'a, 'b> {
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(Permissions::from_mode(0o700));
+    builder
+}
+
+/// Sets the permission bits of the file or folder at `path`.
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    std::fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Sets the permission bits of an open file.
+pub fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+/// Sets when the file at `path` was last written, even if it is read-only.
+pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
+    File::open(path)?.set_modified(time)
+}
+
+/// Waits for a lock on `file`.
+pub fn lock(file: &File, kind: Lock) -> io::Result<()> {
+    if kind == Lock::Shared { file.lock_shared() } else { file.lock() }
+}
+
+pub fn try_lock(file: &File, kind: Lock) -> Result<(), TryLockError> {
+    if kind == Lock::Shared { file.try_lock_shared() } else { file.try_lock() }
+}
+
+/// Makes the content of the file at `path` durable.
+pub fn sync_file(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_data()
+}
+
+/// Makes the names in `folder` durable.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 /// Whether this process may write to `path`, asked without opening it.
@@ -52,9 +90,14 @@ pub fn is_owner_of(file: &Metadata) -> bool {
     file.uid() == rustix::process::geteuid().as_raw()
 }
 
-/// The device and the inode, which identify a file whatever its names are.
-pub fn identity(file: &Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
+/// The device and the inode of the `file` at a path, which identify it whatever its names are.
+pub fn identity(_: &Path, file: &Metadata) -> io::Result<(u64, u64)> {
+    Ok((file.dev(), file.ino()))
+}
+
+/// The same for an open file.
+pub fn identity_of_open(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|file| (file.dev(), file.ino()))
 }
 
 /// Whether anyone may run it.
@@ -62,6 +105,7 @@ pub fn is_executable(file: &Metadata) -> bool {
     file.mode() & 0o111 != 0
 }
 
+/// A number that changes when another file takes this one's name.
 pub fn inode(file: &Metadata) -> u64 {
     file.ino()
 }
@@ -90,29 +134,31 @@ pub fn is_disk(kind: FileType) -> bool {
 }
 
 /// The name with these bytes, which need not be UTF-8.
-pub fn name_from(bytes: &[u8]) -> &OsStr {
-    OsStr::from_bytes(bytes)
-}
-
-pub fn owned_name_from(bytes: Vec<u8>) -> OsString {
-    OsString::from_vec(bytes)
+pub fn name_from(bytes: impl Into<Vec<u8>>) -> OsString {
+    OsString::from_vec(bytes.into())
 }
 
 pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     file.read_at(buffer, offset)
 }
 
-pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-    file.read_exact_at(buffer, offset)
-}
-
 /// Opens `path` for reading. It fails on a link, and does not wait for the writer of a pipe.
 pub fn open_without_following(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }
 
 pub fn symlink(target: impl AsRef<Path>, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
+}
+
+/// Gives what is at the absolute path `target` the second name `link`, in a way that needs no special right.
+pub fn link_to(target: &Path, link: &Path) -> io::Result<()> {
+    symlink(target, link)
+}
+
+/// Removes a link to a folder.
+pub fn remove_folder_link(link: &Path) -> io::Result<()> {
+    std::fs::remove_file(link)
 }
 
 /// The error of a path whose links lead in a circle.
@@ -155,9 +201,37 @@ pub fn duplicate_for_writing(number: i32) -> io::Result<File> {
     Ok(file)
 }
 
-/// Keeps the terminal's Ctrl-C from reaching `command`.
+/// The POSIX shell that runs a user's command lines.
+pub fn shell() -> PathBuf {
+    "/bin/sh".into()
+}
+
+/// What to start for the program that a user has named.
+pub fn program(name: &OsStr) -> OsString {
+    name.to_owned()
+}
+
+/// Keeps the terminal's Ctrl-C from reaching `command`, and lets it lead a [`ProcessGroup`].
 pub fn detach_from_terminal(command: &mut Command) -> &mut Command {
     command.process_group(0)
+}
+
+/// A command and all that it starts.
+pub struct ProcessGroup(Pid);
+
+impl ProcessGroup {
+    /// The group of a command that was [detached](detach_from_terminal) and has just started.
+    pub fn led_by(process: u32) -> io::Result<Self> {
+        process.try_into().ok().and_then(Pid::from_raw).map(Self).ok_or(Errno::SRCH.into())
+    }
+
+    pub fn ask_to_end(&self) {
+        let _ = kill_process_group(self.0, Signal::TERM);
+    }
+
+    pub fn kill(&self) {
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
 }
 
 /// While it lives, the signals that stop a command wait.
