@@ -3,7 +3,7 @@
 // Packs the npm package into FOLDER, with one more package for each binary. A platform is named as in `linux-x64` or
 // `darwin-arm64`, and is this machine's by default. npm installs only the package that fits the user's machine.
 
-import { execFileSync } from "node:child_process";
+import { execSync } from "node:child_process";
 import { chmodSync, cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
@@ -27,7 +27,9 @@ function pack(manifest, fill) {
     fill(folder);
     for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) cpSync(join(here, "../..", licence), join(folder, licence));
     writeFileSync(join(folder, "package.json"), `${JSON.stringify(manifest, null, 2)}\n`);
-    execFileSync("npm", ["pack", "--silent", "--pack-destination", resolve(destination)], { cwd: folder, stdio: "inherit" });
+    // On Windows only a shell can start npm. The variable keeps the path out of its command line.
+    const env = { ...process.env, npm_config_pack_destination: resolve(destination) };
+    execSync("npm pack --silent", { cwd: folder, env, stdio: "inherit" });
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }
@@ -46,8 +48,9 @@ for (const given of binaries) {
   const name = `rollbook-${os}-${cpu}`;
   const description = `The rollbook command for ${os} on ${cpu}`;
   pack({ name, version: main.version, description, license: main.license, os: [os], cpu: [cpu] }, (folder) => {
-    cpSync(binary, join(folder, "rollbook"), { dereference: true });
-    chmodSync(join(folder, "rollbook"), 0o755);
+    const program = join(folder, os === "win32" ? "rollbook.exe" : "rollbook");
+    cpSync(binary, program, { dereference: true });
+    chmodSync(program, 0o755);
   });
   main.optionalDependencies[name] = main.version;
 }
