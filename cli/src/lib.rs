@@ -64,6 +64,15 @@ struct Arguments {
 
 /// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.
 pub fn main() -> ExitCode {
+    if cfg!(unix) {
+        return parse_and_run();
+    }
+    // The limits on how deeply input may nest count on the stack that Unix gives, and Windows gives an eighth of it.
+    let thread = std::thread::Builder::new().name("main".into()).stack_size(8 << 20).spawn(parse_and_run);
+    thread.expect("a thread can be started").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn parse_and_run() -> ExitCode {
     let matches = help::described(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let color = arguments.color;

@@ -40,7 +40,7 @@ pub enum Error {
     Tool { name: String, reason: String },
     #[error("a call from before the resume still waits for an answer; run a turn first")]
     CallsPending,
-    #[error("a recording's commands run only in namespaces, and this machine allows none")]
+    #[error("a recording's commands run only in Linux namespaces, and this machine allows none")]
     NoBubblewrap,
     #[error("the memory cannot be changed: {0}")]
     Memory(String),

@@ -77,8 +77,8 @@ def test_a_session_with_a_sub_agent_is_read_checked_and_imported(agent):
     assert rollbook_json("stats", "last")["tokens"] == in_place["tokens"]
 
 
-def test_what_was_recorded_on_linux_replays():
-    for name in ("tour.rollbook", "family.rollbook", "fork.rollbook"):
+def test_what_was_recorded_on_another_system_replays():
+    for name in ("tour.rollbook", "family.rollbook", "fork.rollbook", "windows.rollbook"):
         shutil.copy(FIXTURES / name, name)
         assert rollbook_json("replay", name)["ok"]
 
@@ -138,6 +138,14 @@ def test_windows_refuses_commands_by_default():
     assert "Windows has no sandbox" in ran.stderr
     assert not Path("project/b.txt").exists()
     assert rollbook_json("replay", "last")["ok"]
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="only Windows has such names")
+@pytest.mark.parametrize("name", ["GIT~1", ".git::$INDEX_ALLOCATION", ".GIT", ".git."])
+def test_a_patch_reaches_the_repository_under_no_other_name(name):
+    Path("project/.git").mkdir(parents=True)
+    run_script(f"patch\n  *** Add File: {name}/config\n  +x\n---\nsay Done.")
+    assert not list(Path("project").rglob("config"))
 
 
 class Upstream(BaseHTTPRequestHandler):

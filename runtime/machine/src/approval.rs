@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use rollbook_core::{CallId, ToolCall};
 
 use crate::Setup;
-use crate::tool::{Action, resolve};
+use crate::path::resolve;
+use crate::tool::Action;
 
 /// A call that needs approval. All its text but `reason` and `permissions` is the model's.
 #[derive(Debug, Clone, PartialEq, Eq)]

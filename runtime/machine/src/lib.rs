@@ -20,6 +20,7 @@ pub mod layout;
 mod machine;
 pub mod mcp;
 pub mod patch;
+mod path;
 pub mod payload;
 pub mod policy;
 mod request;

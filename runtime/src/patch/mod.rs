@@ -143,6 +143,7 @@ impl Draft {
             Ok(()) => Ok(path),
             Err(Refusal::Protected(kept)) => Err(format!("the sandbox keeps {} read-only.", kept.display())),
             Err(Refusal::Unreadable(hidden)) => Err(withheld_message(hidden)),
+            Err(Refusal::Alias) => Err("Windows may take this name for another, so give the plain, long one.".into()),
             Err(Refusal::Outside) if rules.writable.is_empty() => Err("the sandbox is read-only.".into()),
             Err(Refusal::Outside) => {
                 let roots: Vec<_> = rules.writable.iter().map(|root| root.to_string_lossy()).collect();

@@ -32,6 +32,8 @@ pub(crate) struct Rules {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Refusal<'a> {
     Outside,
+    /// Windows may take it for another path.
+    Alias,
     Protected(&'a Path),
     Unreadable(&'a Path),
 }
@@ -64,6 +66,9 @@ impl Rules {
             return Err(Refusal::Unreadable(hidden));
         }
         let root = self.root_of(path).ok_or(Refusal::Outside)?;
+        if cfg!(windows) && path.iter().skip(root.iter().count()).any(|name| is_alias(&name.to_string_lossy())) {
+            return Err(Refusal::Alias);
+        }
         match self.protected.iter().find(|kept| kept.starts_with(root) && starts_with_any_case(path, kept)) {
             Some(kept) => Err(Refusal::Protected(kept)),
             None => Ok(()),
@@ -101,6 +106,12 @@ impl Rules {
     pub(super) fn root_of(&self, path: &Path) -> Option<&Path> {
         self.writable.iter().rfind(|root| path.starts_with(root)).map(PathBuf::as_path)
     }
+}
+
+/// On Windows `GIT~1`, `.git.` and `.git::$INDEX_ALLOCATION` are all `.git`.
+fn is_alias(name: &str) -> bool {
+    let is_short_name = name.split('~').skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit()));
+    is_short_name || name.contains(':') || name.ends_with(['.', ' '])
 }
 
 /// On some file systems `.GIT` is `.git`.

@@ -20,10 +20,11 @@ use std::path::{Path, PathBuf};
 use rollbook_core::Digest;
 use rollbook_core::event::{Access, CallResult};
 
+use crate::path::{is_windows, is_within, names_itself, resolve};
 use crate::payload::text;
 use crate::policy::Judgement;
 use crate::router::is_cmd;
-use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
+use crate::tool::{Action, Escalation, Exec, WriteStdin};
 use crate::{ApprovalPolicy, Behaviour, Confinement, McpApproval, PROTECTED_NAMES, Setup, patch};
 
 /// The last sentence of the result of a patch that failed on a file which is read-only until approved. Recorded results
@@ -197,7 +198,7 @@ fn judge_input(input: &WriteStdin, setup: &Setup, process: Option<&Process>) -> 
 fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
     let confinement = setup.confinement();
     let cwd = &setup.surroundings.cwd;
-    let is_in_cwd = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
+    let is_in_cwd = exec.workdir.as_ref().is_none_or(|folder| names_itself(cwd, folder));
     let requested = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
         Some(Escalation::RequireEscalated) => Permit::unconfined(),
         Some(Escalation::WithAdditionalPermissions) => {
@@ -210,7 +211,7 @@ fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
     let lacks_backend = confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none());
     Some(match setup.rules.judge(&exec.cmd, setup.behaviour) {
         Judgement::Forbidden(reason) => Gate::Refuse(forbidden_message(&reason)),
-        _ if lacks_backend && is_windows(&setup.surroundings.shell) => Gate::Refuse(
+        _ if lacks_backend && is_windows(cwd) => Gate::Refuse(
             "Not run: Windows has no sandbox. The user can work in WSL, or pass `--sandbox danger-full-access`.".into(),
         ),
         _ if lacks_backend => Gate::Refuse(
@@ -234,11 +235,6 @@ fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
     })
 }
 
-/// A replay on another system must decide the same, so this goes by what was recorded.
-fn is_windows(shell: &str) -> bool {
-    shell.ends_with(".exe")
-}
-
 /// What the model is told of a call whose approval was refused.
 pub fn denial_message(reason: Option<&str>) -> String {
     format!("Not run: approval was refused{}", reason.map_or(".".into(), |reason| format!(": {reason}")))
@@ -250,9 +246,10 @@ fn forbidden_message(reason: &str) -> String {
 
 /// Only the path's text is judged here. The targets of links are checked when the patch is applied.
 fn is_writable(confinement: &Confinement, path: &Path) -> bool {
-    let is_protected = |root: &PathBuf| PROTECTED_NAMES.iter().any(|name| path.starts_with(root.join(name)));
+    let is_protected =
+        |root: &PathBuf| PROTECTED_NAMES.iter().any(|name| is_within(path, &resolve(root, name.as_ref())));
     let roots = &confinement.writable;
-    roots.iter().any(|root| path.starts_with(root))
+    roots.iter().any(|root| is_within(path, root))
         && !roots.iter().any(is_protected)
-        && !confinement.protected.iter().any(|it| path.starts_with(it))
+        && !confinement.protected.iter().any(|it| is_within(path, it))
 }

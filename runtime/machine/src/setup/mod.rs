@@ -214,7 +214,7 @@ impl Setup {
             SandboxMode::WorkspaceWrite => {
                 confinement.network = details.network_access;
                 confinement.writable.push(cwd.clone());
-                confinement.writable.extend(details.writable_roots.iter().map(|root| tool::resolve(cwd, root)));
+                confinement.writable.extend(details.writable_roots.iter().map(|root| crate::path::resolve(cwd, root)));
                 confinement.writable.extend((!details.exclude_slash_tmp).then(|| "/tmp".into()));
                 confinement.writable.extend(tmpdir.clone().filter(|_| !details.exclude_tmpdir_env_var));
             }

@@ -7,8 +7,6 @@ pub mod name;
 mod question;
 mod specs;
 
-use std::path::{Component, Path, PathBuf};
-
 use rollbook_core::wire::ToolSpec;
 use serde::{Deserialize, Serialize};
 
@@ -36,17 +34,4 @@ impl ToolEntry {
     pub(crate) fn is_nestable(&self) -> bool {
         !name::is_answered_by_machine(&self.spec.name) && self.spec.name != name::REQUEST_USER_INPUT
     }
-}
-
-/// `path` from `base`, with `.` and `..` worked out from the text alone.
-pub(crate) fn resolve(base: &Path, path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for component in base.join(path).components() {
-        match component {
-            Component::ParentDir => drop(resolved.pop()),
-            Component::CurDir => {}
-            component => resolved.push(component),
-        }
-    }
-    resolved
 }
