@@ -258,6 +258,6 @@ fn without_namespaces_nothing_runs() {
     place
         .run_without_namespaces(&["replay", "last", "--live-tools"])
         .exits(2)
-        .stderr_contains("run only in namespaces");
+        .stderr_contains("run only in Linux namespaces");
     assert!(!marker.exists());
 }

@@ -33,9 +33,23 @@ impl Spool {
     pub fn keep(&mut self, mut content: impl Read) -> io::Result<Data> {
         let file = self.file.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
         let file = self.file.insert(file).clone();
-        let copied = io::copy(&mut content, &mut &*file);
+        let copied = io::copy(&mut content, &mut AtEnd(&file));
         let start = std::mem::replace(&mut self.len, file.metadata()?.len());
         Ok(Data::Part { file, start, len: copied? })
+    }
+}
+
+/// Writes at the end of a file. What is copied may be read from the same file, which on Windows moves its position.
+struct AtEnd<'a>(&'a File);
+
+impl io::Write for AtEnd<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        io::Seek::seek(&mut self.0, io::SeekFrom::End(0))?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
-use rollbook_core::os;
+use rollbook_core::os::{self, RealPath};
 use rollbook_sources::may_hold_sessions;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ impl ListedFile {
     /// Its name among the files that were given, which does not depend on where they are.
     pub(super) fn relative_name(&self) -> String {
         let name = if self.is_named() { self.root.file_name().unwrap_or_default() } else { self.name.as_os_str() };
-        name.to_string_lossy().into_owned()
+        os::portable_name(name.as_ref())
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn list(root: &Path, mut visit: impl FnMut(ListedFile, u64) -> Result
     let mut waiting = VecDeque::from([PathBuf::new()]);
     while let Some(folder) = waiting.pop_front() {
         let place = root.join(&folder);
-        if place.metadata().is_ok_and(|it| !entered.insert(os::identity(&it))) {
+        if place.metadata().and_then(|it| os::identity(&place, &it)).is_ok_and(|identity| !entered.insert(identity)) {
             continue;
         }
         let Ok(entries) = place.read_dir() else {
@@ -74,6 +74,6 @@ pub(super) fn list(root: &Path, mut visit: impl FnMut(ListedFile, u64) -> Result
 
 /// Whether `link` leads to a folder that it is in. That would take the search out of the folder that was given.
 pub(super) fn leads_up(link: &Path) -> bool {
-    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-    folder.zip(link.canonicalize().ok()).is_none_or(|(folder, target)| folder.starts_with(target))
+    let folder = link.parent().and_then(|folder| folder.real_path().ok());
+    folder.zip(link.real_path().ok()).is_none_or(|(folder, target)| folder.starts_with(target))
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -155,7 +155,7 @@ impl SharePlanner {
             let found = crate::parallel::map(&files, |file| {
                 let path = file.path();
                 let metadata = path.metadata().ok()?;
-                Some((file_fingerprint(&path)?, os::identity(&metadata), find(file, metadata.len())))
+                Some((file_fingerprint(&path)?, os::identity(&path, &metadata).ok()?, find(file, metadata.len())))
             });
             for (number, (fingerprint, identity, ties)) in
                 numbers.iter().zip(found).filter_map(|(at, it)| Some((*at, it?)))
@@ -276,7 +276,8 @@ impl Entry {
 impl FileList {
     fn push(&mut self, file: &ListedFile, bytes: u64) -> Result<u32> {
         let name = file.name.as_os_str().as_encoded_bytes();
-        self.names.write_all(name).doing("write a file in", &std::env::temp_dir())?;
+        let written = self.names.seek(SeekFrom::End(0)).and_then(|_| self.names.write_all(name));
+        written.doing("write a file in", &std::env::temp_dir())?;
         if self.roots.last() != Some(&file.root) {
             self.roots.push(file.root.clone());
         }
@@ -290,7 +291,11 @@ impl FileList {
         let entry = &self.entries[number as usize];
         let start = number.checked_sub(1).map_or(0, |before| self.entries[before as usize].name_end);
         let mut name = vec![0; (entry.name_end - start) as usize];
-        os::read_exact_at(&self.names, &mut name, start).doing("read a file in", &std::env::temp_dir())?;
-        Ok(ListedFile { root: self.roots[entry.root as usize].clone(), name: os::owned_name_from(name).into() })
+        let mut names = &self.names;
+        names
+            .seek(SeekFrom::Start(start))
+            .and_then(|_| names.read_exact(&mut name))
+            .doing("read a file in", &std::env::temp_dir())?;
+        Ok(ListedFile { root: self.roots[entry.root as usize].clone(), name: os::name_from(name).into() })
     }
 }

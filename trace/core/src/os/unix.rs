@@ -138,6 +138,7 @@ pub fn name_from(bytes: impl Into<Vec<u8>>) -> OsString {
     OsString::from_vec(bytes.into())
 }
 
+/// On Windows this moves the position of `file`, so seek before you write to it again.
 pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     file.read_at(buffer, offset)
 }
