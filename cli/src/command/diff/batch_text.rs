@@ -28,7 +28,7 @@ pub(super) fn print(out: &mut Out, report: &Report, runs: &Runs, lists: Lists) {
     }
     let is_suspect = |cause, name: &str| report.suspects.iter().any(|it| it.cause == Some(cause) && it.name == name);
     let changed: Vec<_> = report.changed_inputs.iter().filter(|it| !is_suspect(it.cause, &it.name)).collect();
-    lists.print(out, "Inputs that differ, with no sign that they cost passes", &changed, |out, input| {
+    lists.print(out, "Inputs that differ", &changed, |out, input| {
         let name = format!("  {} ({})", input.name, input.cause.describe());
         out.line(Line::from(name).fitted(85).with(DIM, format!("  {}", count(input.tasks, "task"))));
         print_lines(out, &input.change, 5, (!lists.shows_all).then_some(MAX_LINES));

@@ -154,6 +154,12 @@ fn a_cause_in_a_tenth_of_the_tasks_ranks_first() {
 }
 
 #[test]
+fn a_cause_is_also_found_where_the_noise_of_the_other_tasks_hides_it_in_the_pass_rate() {
+    let regime = Regime { planted: &[PLANTED], ..ONE_RUN };
+    assert!(regime.share("fell in part", 200, |report| report.verdict == Verdict::FellInPart) >= 0.2);
+}
+
+#[test]
 fn a_worse_model_ranks_above_the_errors_that_only_mark_failure_or_do_no_harm() {
     let regime = Regime { new_model: Some(0.3), has_harmless_error: true, ..ONE_RUN };
     assert!(regime.share("model", 200, |it| it.suspects.first().is_some_and(|first| first.name == "model")) >= 0.9);

@@ -1,6 +1,7 @@
 //! `rollbook diff`: two sessions, two requests of one, and two folders of runs.
 
 mod batches;
+mod evals;
 mod planted;
 mod recordings;
 mod requests;
