@@ -195,7 +195,10 @@ impl RunReader<'_> {
         let below = trace.path().strip_prefix(folder).unwrap_or(trace.path()).display().to_string();
         let mut prompt = None;
         if let Some(pattern) = &self.pattern {
-            let texts = [Some(below.as_str()).filter(|it| !it.is_empty()), task.key.as_deref(), run.key.as_deref()];
+            // A row of a large file has only its number for a path.
+            let is_row = task.key.is_some() && !trace.path().is_file();
+            let path = Some(below.as_str()).filter(|it| !it.is_empty());
+            let texts = [task.key.as_deref().filter(|_| is_row), path, task.key.as_deref(), run.key.as_deref()];
             let key = texts.into_iter().flatten().find_map(|text| matched(pattern, text));
             run.key = key;
         } else if let Some(first) = trace.session().root_turns().find_map(|turn| turn.prompt.as_ref()) {

@@ -16,6 +16,8 @@ use crate::diff::Change;
 
 /// Of the ways in which one field changed, this many are tried by themselves.
 const MAX_VARIANTS: usize = 20;
+/// The share of tasks in which two runs must differ in an input, for that to count as each run's own.
+const PER_RUN_SHARE: f64 = 0.75;
 
 /// An input that is not the same on both sides. That is a fact, and no claim that it matters.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -62,7 +64,7 @@ impl Candidate {
 pub(super) fn all(paired: &Paired<'_>) -> (Vec<Candidate>, Vec<ChangedInput>) {
     let mut candidates = symptoms(paired);
     let mut changed = Vec::new();
-    let mut changes = InputChanges::default();
+    let mut changes = InputChanges { per_run: per_run_inputs(paired), ..InputChanges::default() };
     paired.tasks.iter().for_each(|task| changes.note_task(paired, task));
     let holders = changes.holders(paired);
     for ((cause, name), field) in changes.fields {
@@ -144,6 +146,24 @@ fn address(value: Option<&Arc<Value>>) -> Address {
     value.map(Arc::as_ptr)
 }
 
+/// The settings and prompts that differ between nearly any two runs of one task on one side, such as a seed or the words
+/// of a simulated user. The sides do not differ in those.
+fn per_run_inputs<'a>(paired: &Paired<'a>) -> BTreeSet<&'a InputName> {
+    let mut repeated = [0, 0];
+    let mut differing: BTreeMap<_, [usize; 2]> = BTreeMap::new();
+    for (side, members) in paired.tasks.iter().flat_map(|task| [0, 1].map(|side| (side, task.members(side)))) {
+        let [first, second, ..] = paired.members[members] else { continue };
+        repeated[side] += 1;
+        let differs = |name: &&InputName| first.run.inputs.get(*name) != second.run.inputs.get(*name);
+        first.run.inputs.keys().filter(differs).for_each(|name| differing.entry(name).or_default()[side] += 1);
+    }
+    differing.retain(|(cause, _), tasks| {
+        matches!(cause, Cause::Settings | Cause::UserInput)
+            && (0..2).all(|side| tasks[side] as f64 >= PER_RUN_SHARE * repeated[side] as f64)
+    });
+    differing.into_keys().collect()
+}
+
 /// One way in which a field changed.
 struct Variant<'a> {
     change: Change,
@@ -164,6 +184,7 @@ struct Field<'a> {
 
 #[derive(Default)]
 struct InputChanges<'a> {
+    per_run: BTreeSet<&'a InputName>,
     fields: BTreeMap<InputName, Field<'a>>,
     known: HashMap<(&'a InputName, [Address; 2]), Vec<ChangeWithText>>,
 }
@@ -176,13 +197,11 @@ impl<'a> InputChanges<'a> {
             return;
         }
         for name in BTreeSet::from_iter(before.keys().chain(task.members(1).flat_map(|at| inputs(at).keys()))) {
-            let values = |side| BTreeSet::from_iter(task.members(side).map(|at| address(inputs(at).get(name))));
-            let [old, new] = [0, 1].map(values);
-            // A seed, or the words of a simulated user, differ between any two runs. The sides do not differ in those.
-            let never_repeats = task.failures.runs != [1, 1] && task.failures.runs == [old.len(), new.len()];
-            if never_repeats && old.is_disjoint(&new) && matches!(name.0, Cause::Settings | Cause::UserInput) {
+            if self.per_run.contains(name) {
                 continue;
             }
+            let values = |side| BTreeSet::from_iter(task.members(side).map(|at| address(inputs(at).get(name))));
+            let [old, new] = [0, 1].map(values);
             let is_replaced = old.is_disjoint(&new);
             for at in task.members(1).filter(|at| !old.contains(&address(inputs(*at).get(name)))) {
                 self.note(name, [before.get(name), inputs(at).get(name)], is_replaced.then_some(at));

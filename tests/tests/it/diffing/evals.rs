@@ -76,6 +76,7 @@ fn trials_of_one_system_are_explained_by_chance_and_fail_ci_only_by_default() {
         (&json!("chance"), &json!([]), &json!(24))
     );
 
+    assert_eq!(diff(&["--trials", "2,3", "--key", r"t(\d)", "--json"]).json()["tasks"], 10);
     diff(&[]).exits(2).stderr_contains("`--trials` twice");
     diff(&["--trials", "3,4"]).exits(2).stderr_contains("is of trial 4").stderr_contains("from 0 to 3");
     diff(&["--trials", "3-1"]).exits(2).stderr_contains("as in 0,1 or 1-5");
@@ -101,7 +102,7 @@ fn a_broken_tool_in_three_wordings_is_one_suspect_and_ranks_above_a_new_model() 
 fn a_bad_row_costs_only_itself_and_sides_with_no_task_in_common_show_a_key_each() {
     let place = Place::new();
     place.write("a.jsonl", trials(&[4, 4]));
-    place.write("b.jsonl", trials(&[4, 4]).replacen("\n", "\n{\"task_id\": \"t0\", \"messages\": [\n", 1));
+    place.write("b.jsonl", trials(&[4, 4]).replacen("\n", "\n{\"task_id\": \"t0\", \"messages\": [{\"ro\n", 1));
     let found = place.run(&["diff", "--batch", "a.jsonl", "b.jsonl", "--json"]).exits(0).json();
     assert_eq!((&found["b"]["runs"], &found["unreadable"][0]["file"]), (&json!(8), &json!("b.jsonl")));
     place.run(&["failures", "b.jsonl"]).exits(0).stdout_contains("0 of 8 runs").stdout_contains("Could not be read:");

@@ -65,7 +65,10 @@ pub(super) fn write_suspects(html: &mut Html<'_>, report: &Report) {
     let changed: Vec<_> = report.changed_inputs.iter().filter(|it| !is_suspect(it.cause, &it.name)).collect();
     if !changed.is_empty() {
         html.add("<h2>Inputs that differ</h2>");
-        html.paragraph("intro", "These are facts about the two sides. The runs single out none of them as a cause of a loss.");
+        html.paragraph(
+            "intro",
+            "These are facts about the two sides. The runs single out none of them as a cause of a loss.",
+        );
     }
     for input in changed.iter().take(MAX_CHANGED_INPUTS) {
         let name = html.quote(&input.name);
