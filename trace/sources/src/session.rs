@@ -51,7 +51,10 @@ impl Finder {
         }
         for ((agent, _), candidates) in readers().zip(&mut self.by_format) {
             if candidates.offer(&file, start, is_named, &mut self.claimed)? {
-                file.format.get_or_init(|| agent.name);
+                // An agent's stream of events has that agent's name too, so the name would lead to the wrong reader.
+                if Agent::by_name(agent.name).is_some_and(|first| std::ptr::eq(first, agent)) {
+                    file.format.get_or_init(|| agent.name);
+                }
                 return Ok(true);
             }
         }
