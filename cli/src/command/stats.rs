@@ -75,6 +75,26 @@ struct TaskCounts {
     unjudged: usize,
 }
 
+/// The counts on both assumptions, since only the last run may show that the scores go above 1.
+#[derive(Default)]
+struct CountsByScale {
+    up_to_one: TaskCounts,
+    other: TaskCounts,
+    has_other_scale: bool,
+}
+
+impl CountsByScale {
+    fn add(&mut self, task: Task) {
+        self.has_other_scale |= task.shows_other_scale();
+        self.other.add(task.clone().on_other_scale());
+        self.up_to_one.add(task);
+    }
+
+    fn scores(self) -> Option<RunScores> {
+        if self.has_other_scale { self.other.scores() } else { self.up_to_one.scores() }
+    }
+}
+
 impl TaskCounts {
     fn add(&mut self, task: Task) {
         let Some(passed) = task.passed.map(usize::from) else { return self.unjudged += 1 };
@@ -172,7 +192,7 @@ fn print_breakdown(app: &mut App, arguments: &Arguments, by: By, prices: &Prices
 fn print_totals(app: &mut App, arguments: &Arguments, prices: &Prices) -> Result<Status> {
     let mut totals = Totals::default();
     let mut abridged = HashMap::new();
-    let mut tasks = TaskCounts::default();
+    let mut tasks = CountsByScale::default();
     let count = |source: &Source, trace: &Trace, session: &Session| {
         let source = trace.is_abridged().then(|| (session.id.clone(), source.clone()));
         (Totals::of(trace, session, prices), source, trace.task().cloned())

@@ -42,6 +42,8 @@ pub struct SourceFile {
     maker: Option<Arc<Maker>>,
     /// The name of its format, once it has been recognised or if it is [part](Self::part) of a file that was.
     pub(crate) format: OnceLock<&'static str>,
+    /// Whether it is [part](Self::part) of a file in which some run has a score above 1.
+    pub(crate) has_other_scale: bool,
 }
 
 type Maker = dyn Fn() -> io::Result<Vec<u8>> + Send + Sync;
@@ -74,6 +76,7 @@ impl SourceFile {
             known: Arc::default(),
             maker: None,
             format: OnceLock::new(),
+            has_other_scale: false,
         }
     }
 
@@ -116,6 +119,7 @@ impl SourceFile {
         Ok(Some(Self {
             maker: self.maker.clone(),
             format: self.format.clone(),
+            has_other_scale: self.has_other_scale,
             ..Self::new(self.path.clone(), self.name.clone(), content)
         }))
     }

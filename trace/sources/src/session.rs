@@ -182,6 +182,8 @@ impl Opened {
         file::gaps(&self.files).into_iter().for_each(|gap| out.add_gap(gap));
         let is_streamed = out.is_streaming();
         let Derived { records, flaws, comparison, task, is_abridged, .. } = out;
+        let has_other_scale = self.files.iter().any(|file| file.has_other_scale);
+        let task = if has_other_scale { task.map(Task::on_other_scale) } else { task };
         Ok(Events { records: (!is_streamed).then_some(records), flaws, comparison, task, is_abridged })
     }
 }

@@ -37,12 +37,25 @@ pub struct Task {
     pub score: Option<f64>,
     /// Whether the run passed. `None` if it was not scored, or if its score is on a scale that has no known pass mark.
     pub passed: Option<bool>,
+    /// Whether `passed` only follows from a number, on the assumption that the best score is 1.
+    is_inferred: bool,
 }
 
 impl Task {
+    /// Whether its score is above 1. A 1 is then no pass in the runs that were scored in the same way.
+    pub fn shows_other_scale(&self) -> bool {
+        self.score.is_some_and(|score| passes(score).is_none())
+    }
+
+    /// The same run among scores that go above 1, where it has a verdict only if its file states one.
+    #[must_use]
+    pub fn on_other_scale(self) -> Self {
+        Self { passed: self.passed.filter(|_| !self.is_inferred), ..self }
+    }
+
     /// What the columns of a dataset's row say, or the members of an object in it that holds its metadata.
     pub(crate) fn of_row(row: &Object<'_>) -> Self {
-        let nested = NESTED.iter().filter_map(|name| Object::of(row.get(name)?));
+        let nested = NESTED.iter().filter_map(|name| Object::of(column(row, name)?));
         let mut task = nested.fold(Self::of_members(row), |task, members| task.or(Self::of_members(&members)));
         task.key = task.key.or_else(|| key_in(row, &["id"]));
         task
@@ -51,22 +64,32 @@ impl Task {
     /// What these members say, under names that can mean nothing else.
     pub(crate) fn of_members(members: &Object<'_>) -> Self {
         let is_flag = |value: &Raw<'_>| matches!(value.get(), "true" | "false");
-        let flag = || FLAGS.iter().find_map(|name| members.get(name).filter(is_flag));
-        let verdict = VERDICTS.iter().find_map(|name| score_of(members.get(name)?)).or_else(|| score_of(flag()?));
-        let score = SCORES.iter().find_map(|name| score_of(members.get(name)?));
+        let flag = || FLAGS.iter().find_map(|name| column(members, name).filter(is_flag));
+        let first = |names: &[&str]| names.iter().find_map(|name| Self::scored(column(members, name)).if_any());
+        let verdict = first(&VERDICTS).unwrap_or_else(|| Self::scored(flag()));
         // Under this name, a text with spaces is the prompt.
         let named = || key_in(members, &["task"]).filter(|key| !key.contains(char::is_whitespace));
         Self {
             key: key_in(members, &KEYS).or_else(named),
-            trial: TRIALS.iter().find_map(|name| members.number(name)),
-            score: score.or(verdict),
-            passed: verdict.or(score).and_then(passes),
+            trial: TRIALS.iter().find_map(|name| members.number(spelling(members, name)?)),
+            ..first(&SCORES).unwrap_or_default().with_verdict(verdict)
         }
     }
 
-    /// A run with this score.
-    pub(crate) fn scored(score: Option<f64>) -> Self {
-        Self { score, passed: score.and_then(passes), ..Self::default() }
+    /// A run that was scored with `value`.
+    pub(crate) fn scored(value: Option<Raw<'_>>) -> Self {
+        let score = value.and_then(score_of);
+        let is_number = value.is_some_and(|value| value.get().trim_matches('"').parse::<f64>().is_ok());
+        Self { score, passed: score.and_then(passes), is_inferred: is_number && score.is_some(), ..Self::default() }
+    }
+
+    /// This score with the `verdict` that stands beside it. Either may be missing.
+    pub(crate) fn with_verdict(self, verdict: Self) -> Self {
+        match (self.score, verdict.score) {
+            (_, None) => self,
+            (None, _) => verdict,
+            _ => Self { passed: verdict.passed, is_inferred: false, ..self },
+        }
     }
 
     /// Each part that it has, and otherwise that of `other`.
@@ -75,6 +98,7 @@ impl Task {
             key: self.key.or(other.key),
             trial: self.trial.or(other.trial),
             passed: if self.score.is_some() { self.passed } else { other.passed },
+            is_inferred: if self.score.is_some() { self.is_inferred } else { other.is_inferred },
             score: self.score.or(other.score),
         }
     }
@@ -85,14 +109,30 @@ impl Task {
     }
 }
 
+/// Whether `spelt` is the column's `name` as someone may write it: `Task ID` is `task_id`.
+pub(crate) fn is_named(spelt: &str, name: &str) -> bool {
+    let is_same = |(spelt, named): (u8, u8)| spelt.eq_ignore_ascii_case(&named) || (spelt, named) == (b' ', b'_');
+    spelt.len() == name.len() && spelt.bytes().zip(name.bytes()).all(is_same)
+}
+
+/// How `row` spells the column `name`, if that has a value.
+pub(crate) fn spelling<'a>(row: &'a Object<'_>, name: &str) -> Option<&'a str> {
+    row.members().find(|(spelt, value)| is_named(spelt, name) && value.get() != "null").map(|(spelt, _)| spelt)
+}
+
+/// The value of the column `name`, however that is spelt.
+pub(crate) fn column<'a>(row: &Object<'a>, name: &str) -> Option<Raw<'a>> {
+    row.get(spelling(row, name)?)
+}
+
 /// The first of `names` that holds an id. A table with gaps in a column of whole numbers writes 7 as `7.0`.
 pub(crate) fn key_in(members: &Object<'_>, names: &[&str]) -> Option<String> {
-    let key = |name: &&str| members.string(name).or_else(|| Some(members.number::<i128>(name)?.to_string()));
-    names.iter().filter_map(key).find(|key| !key.is_empty())
+    let key = |name: &str| members.string(name).or_else(|| Some(members.number::<i128>(name)?.to_string()));
+    names.iter().filter_map(|name| key(spelling(members, name)?)).find(|key| !key.is_empty())
 }
 
 /// The score that a number, a truth value or a word stands for. The letters are Inspect's.
-pub(crate) fn score_of(value: Raw<'_>) -> Option<f64> {
+fn score_of(value: Raw<'_>) -> Option<f64> {
     match value.get().trim_matches('"').to_ascii_lowercase().as_str() {
         "true" | "yes" | "c" | "pass" | "passed" | "correct" | "success" | "resolved" => Some(1.0),
         "false" | "no" | "i" | "n" | "fail" | "failed" | "incorrect" | "failure" | "unresolved" => Some(0.0),

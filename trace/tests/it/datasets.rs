@@ -67,6 +67,7 @@ fn a_bad_row_costs_only_itself_and_is_named_with_its_line() {
     let whole = row(2).to_string();
     let cases = [
         (&whole[..40], "stops before its end"),
+        (r#"{"task_id": 2, "messages": ["#, "stops before its end"),
         ("a line of a log", "is not valid JSON"),
         ("7", "is no object"),
         (r#"{"task_id": 2}"#, "has no list of `messages`"),
@@ -89,6 +90,41 @@ fn a_bad_row_costs_only_itself_and_is_named_with_its_line() {
             assert!(matches!(&errors[..], [error] if is_named(error)), "{text}: {errors:?}");
         }
     }
+}
+
+#[test]
+fn a_bad_row_costs_only_itself_in_a_list_on_one_line() {
+    let whole = row(2).to_string();
+    let folder = Folder::of(&[]);
+    for bad in ["{", "[", "]", "\""].map(|lost| whole.replacen(lost, "", 1)) {
+        for text in [format!("[{},{bad},{}]", row(1), row(3)), format!("[{bad},{},{}]", row(1), row(3))] {
+            let (traces, errors) = found(&folder.write("rows.json", &text));
+            assert_eq!(Vec::from_iter(traces.iter().map(task)), ["1 - 1 true", "3 - 1 true"], "{text}");
+            assert!(matches!(&errors[..], [error] if error.contains("rows.json:1: row ")), "{text}: {errors:?}");
+        }
+    }
+}
+
+#[test]
+fn among_scores_above_one_only_a_stated_verdict_counts() {
+    let said = talk("Done.");
+    let rows = json!([
+        {"id": 1, "score": 1, "messages": said},
+        {"id": 2, "score": 0, "messages": said},
+        {"id": 3, "score": 5, "messages": said},
+        {"id": 4, "score": 4, "passed": 1, "messages": said},
+        {"id": 5, "score": "fail", "messages": said},
+    ]);
+    let folder = Folder::of(&[]);
+    let traces = sessions(&folder.write("rows.json", rows.to_string()));
+    let expected = ["1 - 1 -", "2 - 0 -", "3 - 5 -", "4 - 4 true", "5 - 0 false"];
+    assert_eq!(Vec::from_iter(traces.iter().map(task)), expected);
+}
+
+#[test]
+fn a_table_may_spell_its_columns_in_its_own_way_and_have_durations() {
+    let trace = Trace::open(fixture("messages/duckdb.parquet")).unwrap();
+    assert_eq!((task(&trace).as_str(), context(&trace, 1)), ("far - 1 true", vec!["Go.".into()]));
 }
 
 #[test]

@@ -216,6 +216,84 @@ fn a_damaged_sample_costs_only_itself_and_a_log_that_was_scored_again_is_named()
 }
 
 #[test]
+fn a_log_on_one_line_is_read_past_damage_and_its_scale_holds_for_each_sample() {
+    let mut log: Value = serde_json::from_str(&text_of("inspect/team.json")).unwrap();
+    let sample =
+        |id: &str, value| json!({"id": id, "epoch": 1, "messages": [], "scores": {"includes": {"value": value}}});
+    log["samples"] = json!([sample("a", 1), sample("b", 2), sample("c", 5)]);
+    let folder = Folder::of(&[]);
+    let (traces, errors) = found(&folder.write("a.json", log.to_string().replace(r#""id":"b""#, r#""id":"b"#)));
+    assert_eq!(Vec::from_iter(traces.iter().map(task)), ["team/a 1 1 -", "team/c 1 5 -"]);
+    assert_eq!(errors.len(), 1, "{errors:?}");
+}
+
+/// The events are in the order and the nesting that Inspect 0.3.50 gives them.
+#[test]
+fn an_older_log_has_its_sub_agents_inside_calls_and_its_graders_inside_steps() {
+    let model = |input: Value, said: &Value| json!({"event": "model", "model": "mock/m", "input": input, "output": {"choices": [{"message": said}]}});
+    let user = |text: &str| json!({"role": "user", "content": text});
+    let answer = |text: &str| json!({"role": "assistant", "content": text});
+    let step = |action: &str| json!({"event": "step", "action": action, "type": "scorer", "name": "grade"});
+    let call = json!({"role": "assistant", "tool_calls": [{"id": "c", "function": "ask", "arguments": {}}]});
+    let result = json!({"role": "tool", "tool_call_id": "c", "function": "ask", "content": "Leeds."});
+    let inner = model(json!([user("Where?")]), &answer("Leeds."));
+    let mut log: Value = serde_json::from_str(&text_of("inspect/team.json")).unwrap();
+    log["samples"] = json!([{"id": 1, "epoch": 1, "events": [
+        model(json!([user("Go.")]), &call),
+        {"event": "tool", "id": "c", "function": "ask", "arguments": {}, "result": "Leeds.", "events": [inner]},
+        model(json!([user("Go."), call, result]), &answer("Done.")),
+        step("begin"),
+        model(json!([user("Grade it.")]), &answer("GRADE: C")),
+        step("end"),
+    ]}]);
+    let (trace, _folder) = session_in(log.to_string());
+    let purposes = Vec::from_iter(trace.session().inferences.values().map(|it| it.owner.purpose()));
+    assert_eq!((purposes.len(), purposes[3], trace.session().threads.len()), (4, "side", 3));
+    assert_eq!((calls(&trace), outcomes(&trace)), (vec!["ask succeeded".into()], vec!["completed"]));
+}
+
+#[test]
+fn a_cassettes_answer_is_read_in_each_form_that_it_was_stored_in() {
+    const ANSWER: &str = concat!(
+        r#"{"choices":[{"message":{"role":"assistant","content":"Done. Done. Done. Done."},"#,
+        r#""finish_reason":"stop"}]}"#
+    );
+    const IN_BROTLI: &str = "G2gAQIzTFfMhhXWvRfa+trYOS1dft7Gxr3yX4BEiiG7nBC05DLAF3XqQdy7uWIwhJRv8SjLBd4N/rWdvPJyAHhzt";
+    let responses = [
+        format!("body: {{string: !!binary {IN_BROTLI}}}, headers: {{Content-Encoding: [br]}}, status: {{code: 200}}"),
+        // For httpx, older versions stored the text, and left the header as it was.
+        format!("content: '{ANSWER}', headers: {{Content-Encoding: [br]}}, status_code: 200"),
+        format!("body: {{string: !!python/unicode '{ANSWER}'}}, headers: {{}}, status: {{code: '200'}}"),
+    ];
+    let folder = Folder::of(&[]);
+    for response in responses {
+        let lines = [
+            "interactions:",
+            "- request:",
+            r#"    body: '{"model":"m","messages":[{"role":"user","content":"Go."}]}'"#,
+            "    method: POST",
+            "    uri: https://api.openai.com/v1/chat/completions",
+            &format!("  response: {{{response}}}"),
+        ];
+        let trace = Trace::open(folder.write("a.yaml", lines.join("  \r\n"))).unwrap();
+        assert!(trace.flaws().is_empty(), "{response}: {:?}", trace.flaws());
+        assert_eq!(outcomes(&trace), ["completed"], "{response}");
+    }
+}
+
+#[test]
+fn a_damaged_span_costs_only_itself_in_a_document_on_one_line() {
+    let request = || json!({"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"});
+    let text = spans(&[("01", "", 1, request()), ("0bad", "", 2, request()), ("03", "", 3, request())]);
+    let folder = Folder::of(&[]);
+    for damaged in ["\"0bad", "[\"0bad\""] {
+        let (traces, errors) = found(&folder.write("a.json", text.replace("\"0bad\"", damaged)));
+        let requests = traces.iter().map(|trace| trace.session().inferences.len()).sum::<usize>();
+        assert_eq!((requests, errors.len()), (2, 1), "{damaged}: {errors:?}");
+    }
+}
+
+#[test]
 fn a_log_whose_samples_come_first_is_still_inspects() {
     let log: Value = serde_json::from_str(&text_of("inspect/team.json")).unwrap();
     let scored = r#""reductions":[{"scorer":"includes"}]"#;

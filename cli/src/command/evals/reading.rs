@@ -41,7 +41,7 @@ impl JudgedBy {
     pub(crate) fn hint(self) -> &'static str {
         match self {
             Self::Labels => "name each run in the labels by its session id or its path",
-            Self::Scores => "a score gives a verdict if it is from 0 to 1; for other runs, give `--labels`",
+            Self::Scores => "scores give verdicts only if none is above 1; for other runs, give `--labels`",
             Self::Rules | Self::Outcome => "these sources do not record how a turn ended; give `--labels` or `--rules`",
         }
     }
@@ -115,7 +115,11 @@ impl Reading<'_> {
             use_task_keys(&mut read);
         }
         let judged_by = self.judged_by(&read);
+        let has_other_scale = read.iter().flatten().any(|run| run.task.shows_other_scale());
         for run in read.iter_mut().flatten() {
+            if has_other_scale {
+                run.task = std::mem::take(&mut run.task).on_other_scale();
+            }
             run.run.passed = if judged_by == JudgedBy::Scores { run.task.passed } else { run.is_sound };
         }
         let verdicts = apply_labels(&labels, &mut read)?;

@@ -63,6 +63,18 @@ fn stats_gives_pass_at_k_and_pass_hat_k_of_scored_runs() {
 }
 
 #[test]
+fn a_score_of_one_is_no_pass_where_another_file_has_a_five() {
+    let place = Place::new();
+    let run = row("t", 0, "m", "ok", true);
+    place.write("a.jsonl", &run);
+    place.write("b.jsonl", run.replace(r#""reward":1"#, r#""reward":5"#));
+    place.write("c.jsonl", row("t", 0, "m", "ok", false));
+    assert!(place.run(&["stats", "a.jsonl", "b.jsonl", "--json"]).exits(0).json()["scores"].is_null());
+    place.shell("mkdir after; mv b.jsonl c.jsonl after").exits(0);
+    place.run(&["diff", "--batch", "a.jsonl", "after"]).exits(2).stderr_contains("only if none is above 1");
+}
+
+#[test]
 fn trials_of_one_system_are_explained_by_chance_and_fail_ci_only_by_default() {
     let place = Place::new();
     place.write("runs.jsonl", trials(&[2, 4, 0, 3, 1, 2, 2, 3, 4, 4, 1, 3]));

@@ -1,15 +1,18 @@
 //! Cutting a stream of JSON into values, without holding more than one of them.
 //!
 //! Values are found by their brackets and are not checked. A damaged value ends where the layout shows that the next
-//! one starts, so that it costs only itself.
+//! one starts, or in a list that is all on one line, where the next whole record does. So it costs only itself.
 
 use std::io::{self, Read};
 
-use rollbook_core::json::{self, Raw};
+use rollbook_core::json::{self, Object, Raw};
 
+use super::document::checked;
 use crate::lines::MAX_LINE_BYTES;
 
 const BLOCK_BYTES: usize = 64 << 10;
+/// How many times the length of a text may be gone through again in search of whole records.
+const MAX_SEARCHES: u64 = 256;
 
 /// Where a value is in its text.
 #[derive(Clone, Copy)]
@@ -31,6 +34,11 @@ pub(crate) struct Splitter<'a> {
     is_line_start: bool,
     /// The indent of the line that the latest value started, if it started one.
     value_indent: Option<usize>,
+    /// Where that value starts in the buffer.
+    value_start: usize,
+    /// Up to this offset, a line that is not indented starts a value. Taking it for a part of one has failed.
+    lines_apart_until: u64,
+    searched_bytes: u64,
     /// Why the text stopped early.
     pub(crate) error: Option<io::Error>,
 }
@@ -41,6 +49,15 @@ enum Layout {
     OneLine,
     Indented,
     Flat,
+}
+
+/// A position to go back to. It holds until the next [`Splitter::peek`].
+#[derive(Clone, Copy)]
+struct Mark {
+    at: usize,
+    line: u64,
+    indent: usize,
+    is_line_start: bool,
 }
 
 impl<'a> Splitter<'a> {
@@ -54,6 +71,9 @@ impl<'a> Splitter<'a> {
             indent: 0,
             is_line_start: true,
             value_indent: None,
+            value_start: 0,
+            lines_apart_until: 0,
+            searched_bytes: 0,
             error: None,
         };
         splitter.fill();
@@ -62,9 +82,9 @@ impl<'a> Splitter<'a> {
     }
 
     fn fill(&mut self) -> bool {
-        if self.buffer.len() as u64 > MAX_LINE_BYTES && self.error.is_none() {
+        if (self.buffer.len() - self.value_start) as u64 > MAX_LINE_BYTES && self.error.is_none() {
             let reason = format!("a record has more than the {MAX_LINE_BYTES} bytes that are read");
-            self.error = Some(io::Error::other(reason));
+            self.error = Some(io::Error::new(io::ErrorKind::FileTooLarge, reason));
         }
         let before = self.buffer.len();
         if self.error.is_none() {
@@ -94,15 +114,27 @@ impl<'a> Splitter<'a> {
 
     /// The next byte that is neither a space nor a comma.
     pub(crate) fn peek(&mut self) -> Option<u8> {
-        if self.at >= BLOCK_BYTES {
+        // After damage, much may have been read ahead, which must not be moved again for each block.
+        if self.at >= BLOCK_BYTES.max(self.buffer.len() / 2) {
             self.buffer.drain(..self.at);
             self.base += self.at as u64;
             self.at = 0;
+            self.value_start = 0;
         }
         while self.skip_space()? == b',' {
             self.step();
         }
         self.byte()
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { at: self.at, line: self.line, indent: self.indent, is_line_start: self.is_line_start }
+    }
+
+    fn go_to(&mut self, mark: Mark) {
+        Mark { at: self.at, line: self.line, indent: self.indent, is_line_start: self.is_line_start } = mark;
+        // What is too long from one position may not be from another.
+        self.error.take_if(|error| error.kind() == io::ErrorKind::FileTooLarge);
     }
 
     fn step(&mut self) {
@@ -140,6 +172,7 @@ impl<'a> Splitter<'a> {
     pub(crate) fn value(&mut self) -> Option<(Piece, &[u8])> {
         let first = self.peek()?;
         let start = self.at;
+        self.value_start = start;
         let line = self.line;
         self.value_indent = self.is_line_start.then_some(self.indent);
         self.step();
@@ -182,15 +215,21 @@ impl<'a> Splitter<'a> {
         let own_indent = self.indent;
         let mut layout = Layout::OneLine;
         let mut depth = 1_u64;
+        // A first line that ends in `[` may have been cut there, which shows only when the value is never closed.
+        let mut second_line = None;
         while let Some(byte) = self.skip_space() {
             if self.is_line_start {
                 let is_inside = self.indent > own_indent || matches!(byte, b'}' | b']' | b',');
                 layout = match (layout, previous) {
                     (Layout::OneLine, _) if is_inside => Layout::Indented,
                     _ if is_inside => layout,
-                    (Layout::OneLine, b'[') | (Layout::Flat, b'[' | b'{' | b',' | b':') => Layout::Flat,
+                    (Layout::OneLine, b'[') if self.base + self.at as u64 >= self.lines_apart_until => {
+                        second_line = Some(self.mark());
+                        Layout::Flat
+                    }
+                    (Layout::Flat, b'[' | b'{' | b',' | b':') => Layout::Flat,
                     (Layout::OneLine, b'{' | b',') if byte == b'"' => Layout::Flat,
-                    _ => return,
+                    _ => break,
                 };
             }
             self.step();
@@ -203,11 +242,59 @@ impl<'a> Splitter<'a> {
                 _ => {}
             }
         }
+        if let Some(mark) = second_line {
+            self.lines_apart_until = self.base + self.at as u64;
+            self.go_to(mark);
+        }
     }
 
-    /// Passes what is left of the latest value, which was damaged, as far as the layout shows where that ends.
-    pub(crate) fn skip_damage(&mut self) {
-        let Some(indent) = self.value_indent else { return };
+    /// Passes what is left of the value that was just read and is damaged. Where no layout shows its end, that is up to
+    /// the next object on its line that `is_record`, and the result is all the text from the value's start to there.
+    pub(crate) fn skip_damage(&mut self, is_record: &dyn Fn(&Object<'_>) -> bool) -> &[u8] {
+        if let Some(indent) = self.value_indent {
+            self.skip_lines_of_value(indent);
+            return &[];
+        }
+        let start = self.value_start;
+        let end = self.mark();
+        let value = self.buffer[start..end.at].trim_ascii_end();
+        let line = end.line - memchr::memchr_iter(b'\n', &self.buffer[start..end.at]).count() as u64;
+        // A record that has lost its opening brace starts with a valid string.
+        if value.contains(&b'\n') || (!value.starts_with(b"\"") && checked(value).is_ok()) {
+            return &[];
+        }
+        let within = |at| Mark { at, line, is_line_start: false, ..end };
+        let found = self.find_record(within(start + 1), is_record);
+        self.go_to(found.map_or(end, within));
+        &self.buffer[start..found.unwrap_or(start)]
+    }
+
+    /// Where the first whole record starts on the line of `from`.
+    fn find_record(&mut self, from: Mark, is_record: &dyn Fn(&Object<'_>) -> bool) -> Option<usize> {
+        self.go_to(from);
+        let mut previous = b' ';
+        while self.searched_bytes <= MAX_SEARCHES * (self.base + self.buffer.len() as u64) {
+            let byte = self.byte().filter(|byte| *byte != b'\n')?;
+            let start = self.at;
+            self.step();
+            self.searched_bytes += 1;
+            if byte == b'{' && previous != b':' && self.byte().is_some_and(|next| b"\" ".contains(&next)) {
+                let inside = self.mark();
+                self.value_start = start;
+                self.pass_container(byte);
+                self.searched_bytes += (self.at - start) as u64;
+                let text = checked(&self.buffer[start..self.at]).unwrap_or_default();
+                if Object::parse(text.as_bytes()).is_some_and(|object| is_record(&object)) {
+                    return Some(start);
+                }
+                self.go_to(inside);
+            }
+            previous = if byte == b' ' { previous } else { byte };
+        }
+        None
+    }
+
+    fn skip_lines_of_value(&mut self, indent: usize) {
         while let Some(byte) = self.peek() {
             if self.is_line_start && (self.indent < indent || (self.indent == indent && !b"}]".contains(&byte))) {
                 return;
@@ -238,7 +325,7 @@ mod tests {
             let number = json::Object::parse(bytes).and_then(|record| record.number("n"));
             found.push((piece.line, number));
             if number.is_none() {
-                splitter.skip_damage();
+                splitter.skip_damage(&|next| next.get("n").is_some());
             }
         }
         found
@@ -247,9 +334,21 @@ mod tests {
     #[test]
     fn a_line_that_is_cut_anywhere_costs_only_itself() {
         let record = r#"{"n":2,"list":[{"text":"a \" } \\"},{"b":[1]}]}"#;
-        for len in (1..record.len()).filter(|len| !record[..*len].ends_with('[')) {
+        for len in 1..record.len() {
             let text = format!("{{\"n\":1}}\n{}\n{{\"n\":3}}\n{{\"n\":4}}", &record[..len]);
             assert_eq!(records(&text), [(1, Some(1)), (2, None), (3, Some(3)), (4, Some(4))], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_record_that_lacks_any_byte_costs_only_itself_in_a_list_on_one_line() {
+        let record = r#"{"n":2,"list":[{"text":"a \" } \\"},{"b":[1]}]}"#;
+        for lost in 0..record.len() {
+            for damaged in [[&record[..lost], &record[lost + 1..]].concat(), record[..lost.max(1)].to_owned()] {
+                let text = format!("[{{\"n\":1}},{damaged}, {{\"n\":3}},{damaged},{{\"n\":4}}]\n");
+                let whole = records(&text).into_iter().filter(|(_, number)| !matches!(number, None | Some(2)));
+                assert_eq!(Vec::from_iter(whole), [(1, Some(1)), (1, Some(3)), (1, Some(4))], "{text}");
+            }
         }
     }
 

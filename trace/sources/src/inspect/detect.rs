@@ -10,13 +10,13 @@ use rollbook_core::Digest;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::json::{self, Cursor, Object};
 
-use super::NAME;
+use super::{NAME, read};
 use crate::copies::SkippedCopies;
 use crate::dataset::{self, Faults, Splitter, Text, checked, plain_name};
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{MAX_LINE_BYTES, mentions};
-use crate::task::key_in;
+use crate::task::{Task, key_in};
 use crate::tie::Tie;
 
 /// A log that has not ended has only the second.
@@ -107,11 +107,8 @@ impl Detect for Head {
             errors.extend(files.is_empty().then(|| without_samples(root.clone())));
             let Ok(frame) = Frame::of_header(&header).map_err(|error| errors.push(error)) else { continue };
             let log = SourceFile::on_disk(&root, "");
-            samples.extend(
-                files
-                    .into_iter()
-                    .filter_map(|file| sample_in_file(&log, &frame, file).map_err(|it| errors.push(it)).ok()),
-            );
+            let listed = files.into_iter().map(|file| sample_in_file(&log, &frame, file));
+            samples.extend(on_one_scale(listed.filter_map(|it| it.map_err(|it| errors.push(it)).ok()).collect()));
         }
         without_copies(samples, errors)
     }
@@ -125,7 +122,7 @@ fn without_samples(path: PathBuf) -> Error {
 fn without_copies(samples: Vec<Sample>, errors: &mut Vec<Error>) -> Vec<SessionFiles> {
     let mut kept = HashMap::<String, (Digest, Arc<SourceFile>)>::new();
     let mut sessions = Vec::new();
-    for Sample { id, scores, file } in samples {
+    for Sample { id, scores, file, .. } in samples {
         match kept.entry(id.clone()) {
             Entry::Occupied(first) if first.get().0 == scores => {}
             Entry::Occupied(first) => {
@@ -140,10 +137,19 @@ fn without_copies(samples: Vec<Sample>, errors: &mut Vec<Error>) -> Vec<SessionF
     sessions
 }
 
+/// The `samples` of one log, each of which knows if another's score is above 1.
+fn on_one_scale(mut samples: Vec<Sample>) -> Vec<Sample> {
+    if samples.iter().any(|sample| sample.shows_other_scale) {
+        samples.iter_mut().for_each(|sample| Arc::make_mut(&mut sample.file).has_other_scale = true);
+    }
+    samples
+}
+
 struct Sample {
     id: String,
     /// The hash of its scores, which a log that was scored again has changed.
     scores: Digest,
+    shows_other_scale: bool,
     file: Arc<SourceFile>,
 }
 
@@ -153,6 +159,8 @@ struct Identity {
     epoch: u64,
     uuid: Option<String>,
     scores: Digest,
+    /// The JSON of a sample that has only the values of its scores.
+    scored: String,
 }
 
 impl Identity {
@@ -163,7 +171,9 @@ impl Identity {
         };
         let scores = sample.object("scores");
         let values = scores.members().filter_map(|(_, score)| Object::of(score)?.get("value"));
+        let bare = |(name, score)| Some(format!("{}:{}", json::quote(name), Object::of(score)?.only(&["value"])));
         Ok(Self {
+            scored: format!(r#"{{"scores":{{{}}}}}"#, Vec::from_iter(scores.members().filter_map(bare)).join(",")),
             id: key_in(&sample, &["id"]).ok_or("has no `id`")?,
             epoch: sample.number("epoch").unwrap_or(1),
             uuid: sample.string("uuid"),
@@ -176,6 +186,8 @@ impl Identity {
 #[derive(Clone)]
 struct Frame {
     start: Arc<str>,
+    /// The JSON of the log's `results`, with only its headline.
+    results: String,
 }
 
 impl Frame {
@@ -186,7 +198,7 @@ impl Frame {
             String::from_utf8_lossy(&json::compact(kept.as_bytes())).into_owned()
         };
         let [eval, results] = [only(eval, &KEPT), only(results, &["headline"])];
-        Self { start: format!("{{\"version\":2,\"eval\":{eval},\"results\":{results},\"samples\":[\n").into() }
+        Self { start: format!("{{\"version\":2,\"eval\":{eval},\"results\":{results},\"samples\":[\n").into(), results }
     }
 
     fn of_header(header: &SourceFile) -> Result<Self> {
@@ -213,7 +225,7 @@ impl Frame {
     fn sample(
         &self,
         log: &SourceFile,
-        Identity { id, epoch, uuid, scores }: Identity,
+        Identity { id, epoch, uuid, scores, scored }: Identity,
         len: u64,
         read: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
     ) -> Sample {
@@ -224,7 +236,9 @@ impl Frame {
         let file = log.part(NAME, name, len, move || {
             Ok([start.as_bytes(), &one_event_a_line(json::without_bom(&read()?)), b"\n]}\n"].concat())
         });
-        Sample { id: dataset::session_id(digest, &format!("{id}-{epoch}")), scores, file }
+        let [results, sample] = [&self.results, &scored].map(|json| Object::parse(json.as_bytes()).unwrap_or_default());
+        let shows_other_scale = Task::scored(read::score(&results, &sample)).shows_other_scale();
+        Sample { id: dataset::session_id(digest, &format!("{id}-{epoch}")), scores, shows_other_scale, file }
     }
 }
 
@@ -256,7 +270,7 @@ fn samples_in_json(file: &SourceFile, faults: &mut Faults<'_>) -> Result<Vec<Sam
                 Ok(identity) => found.push((identity, piece)),
                 Err(reason) => {
                     faults.add(piece.line, format!("the sample that starts here {reason}, and was not read"));
-                    splitter.skip_damage();
+                    splitter.skip_damage(&|next| ["id", "epoch"].iter().all(|key| next.get(key).is_some()));
                 }
             }
         }
@@ -272,7 +286,7 @@ fn samples_in_json(file: &SourceFile, faults: &mut Faults<'_>) -> Result<Vec<Sam
         let text = text.clone();
         frame.sample(file, identity, piece.len, move || text.read(piece))
     };
-    Ok(found.into_iter().map(sample).collect())
+    Ok(on_one_scale(found.into_iter().map(sample).collect()))
 }
 
 fn sample_in_file(log: &SourceFile, frame: &Frame, file: Arc<SourceFile>) -> Result<Sample> {

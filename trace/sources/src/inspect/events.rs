@@ -121,13 +121,18 @@ impl<'a> Walk<'a> {
     }
 
     fn events(&mut self, events: Option<Raw<'a>>, outer: &Enclosing, depth: usize) {
+        let mut outer = outer.clone();
         for (text, event) in events.into_iter().flat_map(json::objects).filter(|_| depth < MAX_NESTING) {
             let at = At { time: time_of(&event), ..self.document.at(text) };
             let completed = event.str("completed").and_then(|time| Timestamp::parse(&time));
             let end = At { time: completed.or(at.time), ..at };
-            let around = |key| event.str(key).and_then(|id| self.spans.get(&*id)).unwrap_or(outer).clone();
+            let around = |key| event.str(key).and_then(|id| self.spans.get(&*id)).unwrap_or(&outer).clone();
             match event.str("event").unwrap_or_default().as_ref() {
                 "span_begin" => self.span(&event, around("parent_id")),
+                // Older logs mark only where a scorer begins and ends.
+                "step" if event.str("type").is_some_and(|kind| kind == "scorer") => {
+                    outer.is_scoring = event.str("action").is_some_and(|action| action == "begin");
+                }
                 "model" => self.model(at, end, &event, around("span_id")),
                 "tool" => {
                     let inner = self.tool(end, &event, around("span_id"));

@@ -6,7 +6,7 @@ use rollbook_core::Timestamp;
 use rollbook_core::builder::SessionStart;
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::{Failure, FailureKind, Gap};
-use rollbook_core::json::{self, Object};
+use rollbook_core::json::{self, Object, Raw};
 
 use super::NAME;
 use super::events::{Attachments, Walk};
@@ -14,7 +14,7 @@ use crate::conversation::{self, Ending, Steps};
 use crate::dataset::Document;
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
-use crate::task::{Task, key_in, score_of};
+use crate::task::{Task, key_in};
 use crate::transcript::{self, Body, Thread};
 
 pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
@@ -80,12 +80,15 @@ fn failure(sample: &Object<'_>) -> Option<Failure> {
 fn task(log: &Object<'_>, sample: &Object<'_>) -> Task {
     let name = log.object("eval").string("task").map(|name| name + "/").unwrap_or_default();
     let key = key_in(sample, &["id"]).map(|id| name + &id);
-    Task { key, trial: sample.number("epoch"), ..Task::scored(score(log, sample)) }
+    let mut task = Task::scored(score(&log.object("results"), sample));
+    task.key = key;
+    task.trial = sample.number("epoch");
+    task
 }
 
 /// The score that the log's headline is of, or else the first.
-fn score(log: &Object<'_>, sample: &Object<'_>) -> Option<f64> {
-    let headline = log.object("results").object("headline");
+pub(super) fn score<'a>(results: &Object<'_>, sample: &Object<'a>) -> Option<Raw<'a>> {
+    let headline = results.object("headline");
     let scores = sample.object("scores");
     let chosen = match headline.str("scorer") {
         Some(scorer) => scores.get(&scorer),
@@ -93,6 +96,6 @@ fn score(log: &Object<'_>, sample: &Object<'_>) -> Option<f64> {
     };
     let value = Object::of(chosen?)?.get("value")?;
     // One scorer may give several scores, by their names.
-    let Some(named) = Object::of(value) else { return score_of(value) };
-    score_of(headline.str("score").and_then(|name| named.get(&name)).or(named.members().next().map(|(_, it)| it))?)
+    let Some(named) = Object::of(value) else { return Some(value) };
+    headline.str("score").and_then(|name| named.get(&name)).or(named.members().next().map(|(_, it)| it))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::json::{self, Object};
 
-use super::row::{Lists, SEARCHED_RECORDS, is_conversation};
+use super::row::{Lists, SEARCHED_RECORDS, is_conversation, is_row};
 use super::{NAME, parquet};
 use crate::conversation::{is_message, speaker};
 use crate::copies::SkippedCopies;
@@ -46,7 +46,7 @@ impl Detect for Shape {
         }
         // A row that was taken from a dataset is a session, even if the model never answered in it.
         if file.stem().strip_prefix("row-").is_some_and(|number| number.parse::<u64>().is_ok())
-            && Splitter::new(dataset::stream(file)?).value().is_some_and(|(_, row)| label_of(row).is_ok())
+            && Splitter::new(dataset::stream(file)?).value().is_some_and(|(_, row)| task_of(row).is_ok())
         {
             return Ok(Some(Self::Values));
         }
@@ -117,8 +117,11 @@ fn first_records(splitter: &mut Splitter<'_>) -> Option<Records> {
         if splitter.take(b']') {
             return None;
         }
-        let Ok(text) = checked(splitter.value()?.1) else {
-            splitter.skip_damage();
+        let (_, bytes) = splitter.value()?;
+        // The messages inside a damaged row must not be taken for the file's records.
+        let is_next = if starts_as_message(bytes) { is_message } else { is_row };
+        let Ok(text) = checked(bytes) else {
+            splitter.skip_damage(&is_next);
             continue;
         };
         if is_conversation(&text) {
@@ -133,6 +136,12 @@ fn first_records(splitter: &mut Splitter<'_>) -> Option<Records> {
     None
 }
 
+fn starts_as_message(record: &[u8]) -> bool {
+    let mut cursor = json::Cursor::new(record);
+    let key = cursor.take(b'{').and_then(|()| json::string(cursor.value()?));
+    key.is_some_and(|key| ["role", "content", "from"].contains(&&*key))
+}
+
 /// Whether `document` is the body of one request to a model, whose answer is not there.
 fn is_request(document: &[u8]) -> bool {
     let Some(members) = Object::parse(document).filter(|it| it.get("model").is_some()) else { return false };
@@ -140,20 +149,24 @@ fn is_request(document: &[u8]) -> bool {
     is_unanswered && Task::of_row(&members).if_any().is_none()
 }
 
-/// What goes into the id of the session in `row`, or else why it holds none.
-fn label_of(row: &[u8]) -> Result<String, String> {
+/// The task of the session in `row`, or else why it holds none.
+fn task_of(row: &[u8]) -> Result<Task, String> {
     let Some(columns) = Object::parse(row) else {
         let text = checked(row)?;
         // It had numbers that only Python writes.
         return if text.starts_with('{') {
-            label_of(text.as_bytes())
+            task_of(text.as_bytes())
         } else {
-            Lists::of(&text, None).map(|_| String::new())
+            Lists::of(&text, None).map(|_| Task::default())
         };
     };
     Lists::of("", Some(&columns))?;
-    let Task { key, trial, .. } = Task::of_row(&columns);
-    Ok(key.into_iter().chain(trial.map(|trial| trial.to_string())).collect::<Vec<_>>().join("-"))
+    Ok(Task::of_row(&columns))
+}
+
+/// What goes into the id of a run of this task.
+fn label_of(Task { key, trial, .. }: Task) -> String {
+    key.into_iter().chain(trial.map(|trial| trial.to_string())).collect::<Vec<_>>().join("-")
 }
 
 fn list_sessions(
@@ -176,6 +189,7 @@ fn list_sessions(
     let is_in_list = enter(&mut splitter, shape);
     let mut sessions = Vec::new();
     let mut number = 0;
+    let mut has_other_scale = false;
     while !(is_in_list && splitter.take(b']')) {
         let Some((piece, row)) = splitter.value() else {
             if is_in_list && faults.is_empty() {
@@ -185,11 +199,14 @@ fn list_sessions(
         };
         // A Parquet row that could not be decoded is an empty line.
         number = if matches!(shape, Shape::Parquet) { piece.line } else { number + 1 };
-        match label_of(row) {
-            Ok(label) => sessions.push((ids.next(row, &label), vec![row_file(file, &text, number, piece)])),
+        match task_of(row) {
+            Ok(task) => {
+                has_other_scale |= task.shows_other_scale();
+                sessions.push((ids.next(row, &label_of(task)), vec![row_file(file, &text, number, piece)]));
+            }
             Err(reason) => {
                 faults.add(piece.line, format!("row {number} {reason}, and was not read"));
-                splitter.skip_damage();
+                splitter.skip_damage(&is_row);
             }
         }
     }
@@ -197,6 +214,9 @@ fn list_sessions(
         faults.add(splitter.line(), "what follows the end of the list was not read".into());
     }
     faults.stopped_by(splitter.error.take());
+    for row in sessions.iter_mut().flat_map(|(_, files)| files) {
+        Arc::make_mut(row).has_other_scale = has_other_scale;
+    }
     if let ([(_, files)], Shape::Values, true) = (sessions.as_mut_slice(), shape, faults.is_empty()) {
         *files = vec![file.clone()];
     }

@@ -6,8 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parquet::basic::ConvertedType;
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::record::reader::{ReaderIter, TreeBuilder};
+use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
 use rollbook_core::data::{Data, DataReader};
 use rollbook_core::error::{Error, IoContext, Result};
 
@@ -15,6 +17,7 @@ use super::row::{COLUMNS, HALVES, SEARCHED_RECORDS, is_conversation};
 use crate::dataset::{Faults, Text};
 use crate::file::SourceFile;
 use crate::form;
+use crate::task::is_named;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
 /// How many values of each column are decoded at once. One may be a whole conversation.
@@ -74,7 +77,7 @@ impl Rows {
     }
 
     fn has_column(&self, name: &str) -> bool {
-        self.file.metadata().file_metadata().schema().get_fields().iter().any(|field| field.name() == name)
+        self.file.metadata().file_metadata().schema().get_fields().iter().any(|field| is_named(field.name(), name))
     }
 
     fn next_row(&mut self) -> parquet::errors::Result<Option<String>> {
@@ -89,7 +92,7 @@ impl Rows {
             self.next_group += 1;
             self.left_in_group = group.num_rows().try_into().unwrap_or(0);
             let builder = TreeBuilder::new().with_batch_size(BATCH_VALUES);
-            self.group = Some(builder.as_iter(group.schema_descr_ptr(), &*self.file.get_row_group(index)?)?);
+            self.group = Some(builder.as_iter(decodable(group.schema_descr())?, &*self.file.get_row_group(index)?)?);
         }
     }
 }
@@ -105,6 +108,16 @@ impl Iterator for Rows {
             (std::mem::take(&mut self.left_in_group), cause)
         }))
     }
+}
+
+/// `schema` without the columns that hold an interval, as DuckDB writes a duration. The library decodes none.
+fn decodable(schema: &SchemaDescriptor) -> parquet::errors::Result<SchemaDescPtr> {
+    let intervals =
+        (0..schema.num_columns()).filter(|at| schema.column(*at).converted_type() == ConvertedType::INTERVAL);
+    let left_out: Vec<_> = intervals.map(|at| schema.get_column_root_idx(at)).collect();
+    let fields = schema.root_schema().get_fields().iter().enumerate().filter(|(at, _)| !left_out.contains(at));
+    let root = Type::group_type_builder(schema.name()).with_fields(fields.map(|(_, field)| field.clone()).collect());
+    Ok(SchemaDescriptor::new(root.build()?.into()).into())
 }
 
 fn unreadable(file: &SourceFile, cause: &str) -> Error {

@@ -10,12 +10,12 @@ use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::{FlawKind, Payload};
 
 use super::NAME;
-use super::row::{Lists, unquoted};
+use super::row::{Lists, is_row, unquoted};
 use crate::conversation::{self, Content, Steps, is_message};
 use crate::dataset::{Document, Splitter, checked};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
-use crate::task::Task;
+use crate::task::{Task, column, spelling};
 use crate::transcript::{self, Body};
 use crate::{lines, mini_swe};
 
@@ -23,7 +23,7 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
     let Some(file) = files.first() else { return Ok(()) };
     let document = Document::load(file)?;
     let lists;
-    let row = document.root().filter(|root| !is_message(root) || Lists::of("", Some(root)).is_ok());
+    let row = document.root().filter(|root| !is_message(root) || is_row(root));
     let texts = match &row {
         Some(row) => {
             let invalid =
@@ -63,7 +63,7 @@ fn records<'a>(document: &'a Document<'_>, out: &mut Derived) -> Vec<Cow<'a, str
                 .extend(document.text.get(piece.offset as usize..(piece.offset + piece.len) as usize).map(Cow::from));
             continue;
         };
-        splitter.skip_damage();
+        splitter.skip_damage(&is_message);
         let is_torn = splitter.peek().is_none() && !document.text.ends_with('\n');
         let kind = if is_torn { FlawKind::TornTail } else { FlawKind::Damage };
         out.flaw(kind, Place::new(0, piece.line), format!("the message that starts here {reason}, and is lost"));
@@ -73,9 +73,9 @@ fn records<'a>(document: &'a Document<'_>, out: &mut Derived) -> Vec<Cow<'a, str
 
 fn write_events(id: &str, row: &Object<'_>, messages: &[(At, &str, Object<'_>)], out: &mut Derived) {
     let mut steps = Steps::default();
-    steps.settings.model = ["model", "model_name"].iter().find_map(|name| row.string(name));
-    steps.settings.tools = ["tools", "functions"].iter().find_map(|name| tools(row.get(name)?));
-    let system = ["system", "system_prompt"].iter().find_map(|name| row.get(name));
+    steps.settings.model = ["model", "model_name"].iter().find_map(|name| row.string(spelling(row, name)?));
+    steps.settings.tools = ["tools", "functions"].iter().find_map(|name| tools(column(row, name)?));
+    let system = ["system", "system_prompt"].iter().find_map(|name| column(row, name));
     steps.settings.instructions = system.map(|it| Payload::new(Content::of(it).text())).filter(|it| !it.is_empty());
     messages.iter().for_each(|(at, text, message)| steps.add(*at, text, message));
     // A row's counts may be of all its requests or only of the last, so they are taken as a lower bound.

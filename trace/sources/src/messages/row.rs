@@ -6,7 +6,7 @@ use rollbook_core::json::{self, Object, Raw};
 
 use crate::conversation::{is_message, speaker};
 use crate::dataset::checked;
-use crate::task::Task;
+use crate::task::{Task, column};
 
 /// How many of a file's records are searched for a conversation.
 pub(super) const SEARCHED_RECORDS: usize = 100;
@@ -45,7 +45,7 @@ impl<'a> Lists<'a> {
         };
         let mut fault = None;
         let mut empty = None;
-        for (name, value) in COLUMNS.iter().filter_map(|name| Some((name, columns.get(name)?))) {
+        for (name, value) in COLUMNS.iter().filter_map(|name| Some((name, column(columns, name)?))) {
             match list_in(value) {
                 Ok(list) if has_messages(&list) => return Ok(Self(vec![list])),
                 // A run that failed at once has no messages, and still has a score.
@@ -54,7 +54,7 @@ impl<'a> Lists<'a> {
                 Err(reason) => fault = fault.or(Some(format!("has a `{name}` that {reason}"))),
             }
         }
-        let half = |name: &&str| list_in(columns.get(name)?).ok().filter(|list| has_messages(list));
+        let half = |name: &&str| list_in(column(columns, name)?).ok().filter(|list| has_messages(list));
         let halves = HALVES.iter().map(half).collect::<Option<_>>().map(Self);
         halves.or(empty).ok_or_else(|| fault.unwrap_or_else(|| "has no list of `messages`".into()))
     }
@@ -98,6 +98,11 @@ fn has_messages(list: &str) -> bool {
     let mut marks = std::iter::once(b'[').chain([b','; TRIED]);
     let mut elements = std::iter::from_fn(|| cursor.take(marks.next()?).and_then(|()| cursor.value()));
     elements.any(|element| Object::parse(unquoted(element).as_bytes()).is_some_and(|it| is_message(&it)))
+}
+
+/// Whether `object` is a row that has a list of messages.
+pub(super) fn is_row(object: &Object<'_>) -> bool {
+    Lists::of("", Some(object)).is_ok()
 }
 
 /// Whether `row` has messages, and either an answer among them or the score of a run.

@@ -37,7 +37,7 @@ impl Detect for Head {
             Err(_) => {
                 let info = document::member(bytes, "info").and_then(Object::of);
                 let task = info.filter(|info| info.get("mini_version").is_some()).map(|_| None);
-                splitter.skip_damage();
+                splitter.skip_damage(&is_trajectory);
                 task
             }
         };

@@ -17,7 +17,7 @@ use crate::conversation::{self, Ending, Request, ToolRun};
 use crate::dataset::{Document, Splitter};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
-use crate::task::{Task, score_of};
+use crate::task::Task;
 use crate::transcript;
 
 /// What tracers put before the names of a user's own attributes.
@@ -211,11 +211,8 @@ impl<'a> Tree<'a> {
         let mut all =
             spans().flat_map(|span| span.events.iter().map(|event| &event.attributes).chain([&span.attributes]));
         let evaluated = all.find_map(|attributes| {
-            let read = |key| score_of(Raw::parse(quote(&attributes.text(&[key])?).as_bytes())?);
-            let value = read("gen_ai.evaluation.score.value");
-            let label = Task::scored(read("gen_ai.evaluation.score.label"));
-            let passed = label.passed.or(Task::scored(value).passed);
-            Task { score: value.or(label.score), passed, ..Task::default() }.if_any()
+            let read = |key| Task::scored(Raw::parse(quote(&attributes.text(&[key]).unwrap_or_default()).as_bytes()));
+            read("gen_ai.evaluation.score.value").with_verdict(read("gen_ai.evaluation.score.label")).if_any()
         });
         named.unwrap_or_default().or(evaluated.unwrap_or_default())
     }

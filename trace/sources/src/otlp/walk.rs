@@ -2,6 +2,7 @@
 
 use rollbook_core::json;
 
+use super::span::ids;
 use crate::dataset::{Piece, Splitter};
 use crate::lines::mentions;
 
@@ -64,6 +65,12 @@ pub(super) fn records(
     }
 }
 
+/// A link has the ids of a span too, but no time.
+fn is_record(object: &json::Object<'_>) -> bool {
+    let is_time = |key: &str| key.ends_with("UnixNano") || key.ends_with("_unix_nano");
+    ids(object).is_some() && object.members().any(|(key, _)| is_time(key))
+}
+
 struct Walk<'a, 'b> {
     splitter: &'a mut Splitter<'b>,
     visit: &'a mut dyn FnMut(Record<'_>) -> Result<(), String>,
@@ -112,7 +119,10 @@ impl Walk<'_, '_> {
             if let Err(reason) = seen {
                 let what = if is_log { "log record" } else { "span" };
                 (self.fault)(piece.line, format!("a {what} {reason}, and was not read"));
-                self.splitter.skip_damage();
+                // The next whole record may be of another resource, whose attributes are then not known.
+                if mentions(self.splitter.skip_damage(&is_record), "\"resource\"") {
+                    self.origin.fill("{}".into());
+                }
             }
         }
         Some(())

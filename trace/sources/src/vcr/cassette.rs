@@ -34,7 +34,7 @@ fn in_json(text: &str) -> Vec<Listed> {
         let Some((piece, bytes)) = splitter.value() else { break };
         let value = serde_json::from_slice(bytes).map_err(|error| format!("is not valid JSON ({error} of it)"));
         if value.is_err() {
-            splitter.skip_damage();
+            splitter.skip_damage(&|next| next.get("request").is_some() && next.get("response").is_some());
         }
         listed.push((piece.line, value));
     }

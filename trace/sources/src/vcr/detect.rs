@@ -31,8 +31,9 @@ impl Detect for Head {
         let _ = dataset::stream(file)?.take(MAX_LINE_BYTES).read_to_end(&mut content);
         let text = String::from_utf8_lossy(json::without_bom(&content));
         let after_keys = ["uri:", "\"uri\":"].iter().flat_map(|key| text.split(key).skip(1));
-        let mut urls = after_keys
-            .filter_map(|rest| rest.trim_start_matches([' ', '"', '\'']).split(['"', '\'', '?', '\r', '\n']).next());
+        let mut urls = after_keys.filter_map(|rest| {
+            rest.trim_start().trim_start_matches(['"', '\'']).split(['"', '\'', '?', ' ', '\r', '\n']).next()
+        });
         let has_model = urls.any(|url| wire_of_path(split_url(url).1).is_some());
         content.retain(|byte| byte.is_ascii_graphic());
         Ok(has_model.then(|| Self(Digest::of(&content))))

@@ -12,6 +12,7 @@ use crate::form::Compression;
 
 /// The most that one body may unpack to.
 const MAX_BODY_BYTES: u64 = 256 << 20;
+const BROTLI_BUFFER_BYTES: usize = 4 << 10;
 /// A shorter value is a stand-in for a credential, and may be an ordinary word.
 const MIN_CREDENTIAL_BYTES: usize = 16;
 
@@ -45,7 +46,8 @@ impl Interaction {
         let request = &interaction["request"];
         let response = &interaction["response"];
         let (host, target) = split_url(request["uri"].as_str().ok_or("has no `uri`")?);
-        let status = [&response["status"]["code"], &response["status_code"]].into_iter().find_map(Value::as_u64);
+        let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
+        let status = [&response["status"]["code"], &response["status_code"]].into_iter().find_map(number);
         let status = status.and_then(|status| u16::try_from(status).ok()).filter(|it| (100..600).contains(it));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let mut credentials = Vec::new();
@@ -118,6 +120,7 @@ impl Side {
             (Some(Compression::Gzip), Some(_)) => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
             (Some(Compression::Zstd), Some(_)) => Box::new(zstd::Decoder::new(&body[..]).map_err(|it| it.to_string())?),
             (None, Some("deflate")) => Box::new(flate2::read::ZlibDecoder::new(&body[..])),
+            (_, Some("br")) => Box::new(brotli_decompressor::Decompressor::new(&body[..], BROTLI_BUFFER_BYTES)),
             _ => return Ok(Self { headers, body: body.clone(), encoding }),
         };
         match decoder.take(MAX_BODY_BYTES + 1).read_to_end(&mut unpacked) {
