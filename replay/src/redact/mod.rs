@@ -129,7 +129,8 @@ impl Redactor {
         quotes.iter().for_each(|quote| self.mask(&mut quote.as_bytes().to_vec(), Position::Event(Seq(1))));
         // A user's pattern may find a secret of any length, and a log has no lines to pass over.
         let may_narrow = !self.finder.has_own_patterns() && !trace.files().is_empty();
-        let Some(stretches) = may_narrow.then(|| Stretches::of(quotes)).flatten() else { return self.learn(trace) };
+        let spellings = quotes::spellings(quotes);
+        let Some(stretches) = may_narrow.then(|| Stretches::of(&spellings)).flatten() else { return self.learn(trace) };
         if !stretches.is_empty() {
             let secrets = &mut self.secrets;
             let is_wanted = |part: &[u8]| stretches.are_in(part);
