@@ -108,6 +108,7 @@ fn export_tables(app: &mut App, arguments: &Arguments) -> Result<Status> {
         has_content: arguments.content,
         finder: (!redaction.keep_secrets).then(|| redaction.finder()).transpose()?,
         copied: None,
+        plain_labels: Default::default(),
     };
     let guard = app.output_guard().inputs(&names).inputs(&arguments.rules).inputs(&redaction.pattern_files);
     let mut batches = batches(app, session, &names)?;

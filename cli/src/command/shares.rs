@@ -108,11 +108,11 @@ fn add_remote_files(app: &mut App, planner: &mut SharePlanner) -> Result<()> {
     let mut line = String::new();
     while input.read_line(&mut line).map_err(unread)? > 0 {
         let RemoteFile { root, name, size, prefix_bytes } = serde_json::from_str(&line).map_err(bad_input)?;
-        let mut prefix = Vec::new();
-        if (input.by_ref().take(prefix_bytes).read_to_end(&mut prefix).map_err(unread)? as u64) < prefix_bytes {
+        let mut start = input.by_ref().take(prefix_bytes);
+        let wanted = planner.add_remote(&ListedFile { root, name }, size, &mut start)?;
+        if start.limit() > 0 {
             return Err(unread(io::ErrorKind::UnexpectedEof.into()));
         }
-        let wanted = planner.add_remote(&ListedFile { root, name }, size, prefix.into())?;
         print_line(app, &json!({"prefix_bytes": wanted}));
         line.clear();
     }
@@ -134,6 +134,7 @@ fn export(app: &mut App, folder: &Path) -> Result<()> {
         has_content: job.content,
         finder: (!job.keep_secrets).then_some(finder),
         copied: job.copied,
+        plain_labels: Default::default(),
     };
     let mut batch = Batch::of_share(&job.files);
     for (file, reason) in job.missing {

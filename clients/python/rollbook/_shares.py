@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import json
 import os
 import shutil
@@ -27,6 +28,8 @@ from ._command import ExportError, command_line, failure, run
 _REQUESTS = 32
 _WAITING = 4096
 _BATCH_ROWS = 8192
+#: Files are fetched in pieces of this size, since an archive may be larger than memory.
+_PIECE_BYTES = 8 << 20
 #: A store's answers about one object that asking again does not change.
 _LASTING_ANSWERS = ("ACCESS_DENIED", "INVALID_OBJECT_STATE", "InvalidObjectState")
 #: An object's key need not be possible as a path, or may be that of a folder too.
@@ -77,7 +80,7 @@ class Store:
 
 
 def plan(roots: Sequence[str], store: Store | None, max_bytes: int, min_shares: int) -> list[Share]:
-    """Divides the files at `roots` into shares. Only the start of each is read."""
+    """Divides the files at `roots` into shares. Of most, only the start is read."""
     files = [file for root in roots for file in store.files_at(root)] if store else []
     arguments = [f"--max-bytes={max_bytes}", f"--min-shares={min_shares}", "--", *([] if store else roots)]
     with _talking_to("shares", "plan", *arguments) as (stdin, stdout):
@@ -129,10 +132,12 @@ def _describe(files: list[tuple[File, int]], store: Store, first: int, stdin: IO
     """Gives the planner as much of the start of each file as it asks for."""
     turn = threading.Lock()
 
-    def send(file: File, size: int, prefix: bytes) -> int | None:
-        line = json.dumps({**file._asdict(), "size": size, "prefix_bytes": len(prefix)})
+    def send(file: File, size: int, prefix: IO[bytes]) -> int | None:
+        line = json.dumps({**file._asdict(), "size": size, "prefix_bytes": prefix.tell()})
+        prefix.seek(0)
         with turn:
-            stdin.write(line.encode() + b"\n" + prefix)
+            stdin.write(line.encode() + b"\n")
+            shutil.copyfileobj(prefix, stdin)
             stdin.flush()
             wanted: int | None = json.loads(stdout.readline())["prefix_bytes"]
         return wanted
@@ -141,21 +146,27 @@ def _describe(files: list[tuple[File, int]], store: Store, first: int, stdin: IO
         file, size = listed
         wanted: int | None = min(first, size)
         while wanted is not None:
-            try:
-                with store.holding(file.path).open_input_file(file.path) as source:
-                    prefix = source.read(wanted)
-            except (OSError, pa.ArrowInvalid) as error:
-                # The task that gets it meets the same error, and gives it a row.
-                reason = _lasting_reason(error)
-                send(file, 0, b"")
-                return reason
-            # It may have been replaced by a shorter one since it was listed.
-            wanted = send(file, size if len(prefix) == wanted else len(prefix), prefix)
+            with tempfile.SpooledTemporaryFile(_PIECE_BYTES) as prefix:
+                try:
+                    _fetch_start(store, file, wanted, prefix)
+                except (OSError, pa.ArrowInvalid) as error:
+                    # The task that gets it meets the same error, and gives it a row.
+                    reason = _lasting_reason(error)
+                    send(file, 0, io.BytesIO())
+                    return reason
+                # It may have been replaced by a shorter one since it was listed.
+                wanted = send(file, size if prefix.tell() == wanted else prefix.tell(), prefix)
         return None
 
     reasons = _on_threads(describe, files)
     if reasons and all(reasons):
         raise ExportError(f"no file could be read; check the credentials and what they permit: {reasons[0]}")
+
+
+def _fetch_start(store: Store, file: File, length: int, out: IO[bytes]) -> None:
+    with store.holding(file.path).open_input_file(file.path) as source:
+        while (left := length - out.tell()) and (piece := source.read(min(left, _PIECE_BYTES))):
+            out.write(piece)
 
 
 @contextlib.contextmanager
@@ -185,7 +196,7 @@ def _copy(files: list[File], store: Store, folder: str) -> dict[str, Any]:
             target.parent.mkdir(parents=True, exist_ok=True)
             source = store.holding(file.path).open_input_stream(file.path, compression=None)
             with source, target.open("wb") as out:
-                shutil.copyfileobj(source, out, 8 << 20)
+                shutil.copyfileobj(source, out, _PIECE_BYTES)
         except (OSError, pa.ArrowInvalid) as error:
             return _lasting_reason(error)
         return None

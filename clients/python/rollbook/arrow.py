@@ -12,7 +12,7 @@ try:
     import pyarrow as pa
     import pyarrow.parquet as pq
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("rollbook.arrow needs pyarrow: pip install 'rollbook[arrow]'", name=error.name) from error
+    raise ModuleNotFoundError("rollbook.arrow needs pyarrow: pip install pyarrow", name=error.name) from error
 
 from ._command import ExportError, run
 from ._run import as_list

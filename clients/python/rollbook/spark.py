@@ -17,7 +17,7 @@ try:
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 except ModuleNotFoundError as error:
-    message = "rollbook.spark needs pyspark 4 and pyarrow: pip install 'rollbook[spark]'"
+    message = "rollbook.spark needs pyspark 4 and pyarrow: pip install 'pyspark>=4' pyarrow"
     raise ModuleNotFoundError(message, name=error.name) from error
 
 from . import _s3, _shares

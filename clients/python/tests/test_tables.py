@@ -1,7 +1,9 @@
 """The tables as Arrow, the guide's queries, and all of the Spark data source that needs no Spark."""
 
+import random
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +82,17 @@ def test_shares_of_copied_files_give_the_rows_of_one_export(runs: Path) -> None:
     whole = read_tables(runs)
     for table in ("inferences", "findings"):
         assert sorted_rows(read_all(shares, store, table), "s3a://") == sorted_rows(whole[table], f"{runs.parent}/")
+
+
+@pytest.mark.parametrize(("kind", "size"), [("gztar", 100_000), ("zip", 100_000), ("tar", 65 << 20)])
+def test_a_session_that_is_also_in_a_large_archive_counts_once(runs: Path, kind: str, size: int) -> None:
+    backup = shutil.copytree(runs / "pi", runs.parent / "backup")
+    (backup / "0.bin").write_bytes(random.Random(0).randbytes(size))
+    (runs / "both").mkdir()
+    shutil.move(runs / "pi", runs / "both")
+    shutil.make_archive(str(runs / "both/backup"), kind, backup)
+    for root, store in [("runs/both", store_in(runs.parent)), (str(runs / "both"), None)]:
+        assert read_all(_shares.plan([root], store, 1, 1), store, "sessions").num_rows == 1
 
 
 def test_planning_fetches_only_the_start_of_each_file(runs: Path) -> None:

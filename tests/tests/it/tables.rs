@@ -52,13 +52,15 @@ fn with_runs() -> Place {
         cp "$FIXTURES"/agents/claude-code/two-turns/*.jsonl a; cp a/*.jsonl z/00000000-0000-4000-8000-000000000001.jsonl
         mv "$(ls codex/*.jsonl | tail -1)" z; gzip -c pi/*.jsonl > z/pi.jsonl.gz; ln -s ../tour.rollbook z/link.rollbook
         cp family.rollbook chat.rollbook.yaml z
+        head -c 70000 /dev/zero > padding.bin; tar cf z/large.tar padding.bin qwen; rm padding.bin
         tar cf z/backup.tar copilot; echo 'This is not JSON.' > broken.jsonl"#;
     place.shell(script).exits(0);
     let step = |id, more: Value| json!({"step_id": id, "source": "agent", "message": "Done.", "observation": more});
     let trajectory =
         |steps| json!({"schema_version": "ATIF-v1.7", "agent": {"name": "a", "version": "1"}, "steps": steps});
     let reference = json!({"results": [{"subagent_trajectory_ref": [{"trajectory_path": "../z/child.json"}]}]});
-    place.write("runs/a/parent.json", trajectory([step(1, reference)]).to_string());
+    // The start of so large a file does not say what it belongs with.
+    place.write("runs/a/parent.json", trajectory([step(1, reference)]).to_string() + &" ".repeat(70_000));
     place.write("runs/z/child.json", trajectory([step(1, Value::Null)]).to_string());
     for (folder, text) in [("a", "One."), ("z", "Two.")] {
         let lines = [json!({"type": "user", "text": "Say it."}), json!({"type": "assistant", "text": text})];
@@ -297,6 +299,37 @@ fn a_secret_that_only_an_output_gives_away_is_in_no_message_or_content() {
     }
     assert!(!written(&["--content", "--redact-pattern", r"ACME-\d+"]).0.contains("ACME-17"));
     assert!(written(&["--content", "--keep-secrets"]).0.contains(&format!("DB_PASSWORD={}", secrets[0])));
+}
+
+#[test]
+fn a_short_secret_with_a_space_or_an_escaped_character_is_in_no_message() {
+    let place = Place::new();
+    let secrets = ["Xk7 pq2Zw9", "Tr4k/9Qz&w2", "Zw3ö8Kq5ü1x"];
+    for (number, secret) in secrets.iter().enumerate() {
+        let lines = [
+            json!({"type": "user", "text": "Log in."}),
+            json!({"type": "tool_call", "call_id": "c1", "name": "read"}),
+            json!({"type": "tool_result", "call_id": "c1", "output": format!("DB_PASSWORD=\"{secret}\"\n")}),
+            json!({"type": "turn_ended", "error_message": format!("refused {secret} again")}),
+        ];
+        place.write(format!("runs/{number}.jsonl"), flat(&lines).replace('ö', "\\u00f6").replace('ü', "\\u00fc"));
+    }
+    export(&place, &["runs"]).exits(0);
+    let text = json!(TABLES.map(|table| rows(&place, table))).to_string();
+    assert!(text.contains("refused ") && !secrets.iter().any(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn a_label_that_is_plain_in_other_sessions_is_masked_in_the_one_that_shows_it_to_be_a_secret() {
+    let place = Place::new();
+    for (name, text) in [("a", "Hello."), ("b", "DB_PASSWORD=hunter2xyzzy77")] {
+        let lines = flat(&[json!({"type": "user", "text": text})]).replace("my-model", "hunter2xyzzy77");
+        place.write(format!("runs/{name}.jsonl"), lines);
+    }
+    export(&place, &["runs", "--content"]).exits(0);
+    let sessions = rows(&place, "sessions");
+    let is_masked = |file: &str| sessions.iter().any(|it| it["file"] == file && it["model"] != "hunter2xyzzy77");
+    assert_eq!(["runs/a.jsonl", "runs/b.jsonl"].map(is_masked), [false, true]);
 }
 
 #[test]

@@ -29,8 +29,8 @@ pub fn ties_of_file(file: &SourceFile) -> Vec<Tie> {
 
 /// The ties of the file at `path`, which has `size` bytes and begins with `prefix`. `None` means that more is needed.
 ///
-/// Where only all of a large file would tell, it is tied to all that it may belong with. A large archive has only
-/// the ties of its first file.
+/// Where only all of a large file would tell, it is tied to all that it may belong with, or has
+/// [`Tie::NeedsWholeFile`] if that could be any file.
 pub fn ties_of_prefix(path: &Path, name: &str, size: u64, prefix: Bytes) -> Option<Vec<Tie>> {
     let prefix = Arc::new(Prefix { bytes: prefix, size, was_exceeded: AtomicBool::new(false) });
     let file = SourceFile::new(path.to_owned(), name.into(), Data::Stored(prefix.clone()));
@@ -59,11 +59,16 @@ fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool, nesting: &mut Nes
         if may_read_whole && nesting.depth < archive::MAX_NESTING {
             return Ok(ties_of_members(file, kind, nesting));
         }
-        // A format that is itself a zip begins with its header.
-        let first = archive::start_of_first_member(file);
-        return first.map_or(Ok(Vec::new()), |first| ties_in_a_format(&first, &first.start()?, false));
+        return Ok(ties_of_zipped_format(file).unwrap_or_else(|| vec![Tie::NeedsWholeFile]));
     }
     ties_in_a_format(file, start, may_read_whole)
+}
+
+/// The ties of a format that is itself a zip. It begins with its header, which claims all of the archive.
+fn ties_of_zipped_format(file: &SourceFile) -> Option<Vec<Tie>> {
+    let first = archive::start_of_first_member(file).filter(|_| !file.plain_name().ends_with(".zip"))?;
+    let ties = ties_in_a_format(&first, &first.start().ok()?, false).ok()?;
+    ties.contains(&Tie::Path(file.path.clone())).then_some(ties)
 }
 
 fn ties_in_a_format(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {

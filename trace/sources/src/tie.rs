@@ -14,6 +14,8 @@ pub enum Tie {
     Path(PathBuf),
     /// Reading it opens what is at or below this path. That matters only if a share's files are copied to be read.
     Opens(PathBuf),
+    /// Only all of the file would tell what it belongs with, and only its start was read.
+    NeedsWholeFile,
 }
 
 impl Tie {

@@ -6,14 +6,16 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use petgraph::unionfind::UnionFind;
+use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::os;
 use rollbook_sources::{SourceFile, Tie, ties_of_file, ties_of_prefix};
+use tempfile::NamedTempFile;
 
 use super::fingerprint::{file_fingerprint, fingerprint};
 use super::listing::{self, ListedFile};
@@ -86,7 +88,7 @@ impl SharePlanner {
         listing::list(root, |file, bytes| self.files.push(&file, bytes).map(|number| self.unexamined.push(number)))
     }
 
-    /// Like [`Self::add_path`], but only the start of each file is read, as [`Self::add_remote`] would ask for it.
+    /// Like [`Self::add_path`], but only as much of each file is read as [`Self::add_remote`] would ask for.
     ///
     /// # Errors
     /// If there is nothing at `root`.
@@ -97,17 +99,30 @@ impl SharePlanner {
         self.examine(&added, ties_by_prefix)
     }
 
-    /// Adds a file that is elsewhere, has `size` bytes and begins with `prefix`. Its share's files are to be copied to
-    /// their paths below one folder. If `prefix` is too short, nothing is added, and the length to try next is returned.
+    /// Adds a file that is elsewhere and has `size` bytes, of which `start` gives the first. Its share's files are to be
+    /// copied to their paths below one folder. If `start` is too short, nothing is added, and the length to try next is
+    /// returned.
     ///
     /// # Errors
-    /// If the temporary file cannot be written.
-    pub fn add_remote(&mut self, file: &ListedFile, size: u64, prefix: Bytes) -> Result<Option<u64>> {
-        let longer = longer_prefix(prefix.len() as u64, size);
+    /// If `start` cannot be read, or a temporary file cannot be written.
+    pub fn add_remote(&mut self, file: &ListedFile, size: u64, start: &mut dyn Read) -> Result<Option<u64>> {
+        let path = file.path();
+        let mut prefix = Vec::new();
+        start.take(Self::MAX_PREFIX_BYTES).read_to_end(&mut prefix).doing("read the start of", &path)?;
+        let prefix = Bytes::from(prefix);
+        let copy = copy_if_longer(&prefix, start).doing("copy", &path)?;
         let fingerprint = fingerprint(size, &prefix);
-        let ties = ties_of_prefix(&file.path(), &file.relative_name(), size, prefix);
-        if ties.is_none() && longer.is_some() {
-            return Ok(longer);
+        let mut ties = ties_of_prefix(&path, &file.relative_name(), size, prefix.clone());
+        if let Some(longer) = longer_prefix(prefix.len() as u64, size).filter(|_| ties.is_none()) {
+            return Ok(Some(longer));
+        }
+        if ties.as_ref().is_some_and(|ties| ties.contains(&Tie::NeedsWholeFile)) {
+            let whole = match &copy {
+                Some(copy) => Data::Path(copy.path().into()),
+                None if prefix.len() as u64 >= size => Data::Memory(prefix),
+                None => return Ok(Some(size)),
+            };
+            ties = Some(ties_of_file(&SourceFile::new(path, file.relative_name(), whole)));
         }
         let number = self.files.push(file, size)?;
         self.fingerprints.push((hash(fingerprint), number));
@@ -126,9 +141,7 @@ impl SharePlanner {
         let max_bytes = size.max_bytes.min(total.div_ceil(size.min_shares.max(1)));
         if total > max_bytes {
             let unexamined = std::mem::take(&mut self.unexamined);
-            self.examine(&unexamined, |file, _| {
-                ties_of_file(&SourceFile::on_disk(&file.path(), file.relative_name()))
-            })?;
+            self.examine(&unexamined, |file, _| ties_by_whole_file(file))?;
         }
         let order = self.in_groups()?;
         let files = self.files;
@@ -173,7 +186,7 @@ impl SharePlanner {
             Tie::Name(name) => (&mut self.names, hash(name.as_str())),
             Tie::Follows(name) => (&mut self.followed, hash(name)),
             Tie::Path(path) => (&mut self.paths, hash(path)),
-            Tie::Opens(_) => return,
+            Tie::Opens(_) | Tie::NeedsWholeFile => return,
         };
         if list.last() != Some(&(key, number)) {
             list.push((key, number));
@@ -243,6 +256,21 @@ fn longer_prefix(len: u64, size: u64) -> Option<u64> {
     (longer > len).then_some(longer)
 }
 
+/// A file with `prefix` and then `rest`, unless `rest` is empty. An archive may be larger than memory.
+fn copy_if_longer(prefix: &[u8], rest: &mut dyn Read) -> io::Result<Option<NamedTempFile>> {
+    let mut next = Vec::new();
+    if rest.take(1).read_to_end(&mut next)? == 0 {
+        return Ok(None);
+    }
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut prefix.chain(next.as_slice()).chain(rest), &mut copy)?;
+    Ok(Some(copy))
+}
+
+fn ties_by_whole_file(file: &ListedFile) -> Vec<Tie> {
+    ties_of_file(&SourceFile::on_disk(&file.path(), file.relative_name()))
+}
+
 fn ties_by_prefix(file: &ListedFile, size: u64) -> Vec<Tie> {
     let path = file.path();
     let lengths = std::iter::successors(longer_prefix(0, size), |len| longer_prefix(*len, size));
@@ -250,7 +278,9 @@ fn ties_by_prefix(file: &ListedFile, size: u64) -> Vec<Tie> {
         let mut prefix = Vec::with_capacity(len as usize);
         File::open(&path).and_then(|file| file.take(len).read_to_end(&mut prefix)).ok().map(|_| prefix)
     });
-    prefixes.find_map(|prefix| ties_of_prefix(&path, &file.relative_name(), size, prefix.into())).unwrap_or_default()
+    let ties = prefixes.find_map(|prefix| ties_of_prefix(&path, &file.relative_name(), size, prefix.into()));
+    let ties = ties.unwrap_or_default();
+    if ties.contains(&Tie::NeedsWholeFile) { ties_by_whole_file(file) } else { ties }
 }
 
 /// Files by their numbers.

@@ -17,6 +17,6 @@ mod writer;
 
 pub use self::findings::UnreadableFile;
 pub use self::id::SessionIds;
-pub use self::rows::{RowOptions, Rows};
+pub use self::rows::{PlainLabels, RowOptions, Rows};
 pub use self::table::Table;
 pub use self::writer::{SCHEMA_VERSION, TableWriter};

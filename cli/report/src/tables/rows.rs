@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::secret::Finder;
@@ -27,6 +28,28 @@ pub struct RowOptions {
     pub finder: Option<Finder>,
     /// If the files are copies: how their paths begin, and how those of their originals do.
     pub copied: Option<(String, String)>,
+    pub plain_labels: PlainLabels,
+}
+
+/// Recent labels in which the finder saw nothing. Most sessions have the same agent and model, and searching those again
+/// would be much of a short session's export.
+#[derive(Default)]
+pub struct PlainLabels(Mutex<BTreeSet<String>>);
+
+impl PlainLabels {
+    const MAX_LABELS: usize = 256;
+
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add(&self, label: &str) {
+        let mut labels = self.lock();
+        if labels.len() >= Self::MAX_LABELS {
+            labels.clear();
+        }
+        labels.insert(label.into());
+    }
 }
 
 impl RowOptions {
@@ -76,7 +99,7 @@ impl Rows {
         if let Some(finder) = &options.finder {
             let mut redactor = Redactor::new(finder.clone());
             rows.learn(&mut redactor, trace, options)?;
-            rows.mask(&mut redactor);
+            rows.mask(&mut redactor, &options.plain_labels);
         }
         Ok(rows)
     }
@@ -85,7 +108,7 @@ impl Rows {
     pub fn of_unreadable(file: &UnreadableFile<'_>, options: &RowOptions) -> Self {
         let mut rows = Self::default();
         rows.add(Table::Findings, options, &|out| findings::cells(out, Some(findings::Row::Unreadable(file))));
-        options.finder.iter().for_each(|finder| rows.mask(&mut Redactor::new(finder.clone())));
+        options.finder.iter().for_each(|finder| rows.mask(&mut Redactor::new(finder.clone()), &options.plain_labels));
         rows
     }
 
@@ -133,7 +156,7 @@ impl Rows {
         })
     }
 
-    fn mask(&mut self, redactor: &mut Redactor) {
+    fn mask(&mut self, redactor: &mut Redactor, plain_labels: &PlainLabels) {
         // Most labels are the same in every row.
         let mut harmless = BTreeSet::<String>::new();
         for (kind, value) in self.cells.values_mut().flatten() {
@@ -143,7 +166,8 @@ impl Rows {
                 _ => continue,
             };
             for text in texts.iter_mut() {
-                if harmless.contains(text) {
+                // A label that was plain in another session may hold a secret that only this one gives away.
+                if harmless.contains(text) || (redactor.secrets().is_empty() && plain_labels.lock().contains(text)) {
                     continue;
                 }
                 let mut bytes = text.clone().into_bytes();
@@ -151,6 +175,7 @@ impl Rows {
                 if bytes != text.as_bytes() {
                     *text = String::from_utf8_lossy(&bytes).into_owned();
                 } else if *kind == Kind::Label {
+                    plain_labels.add(text);
                     harmless.insert(text.clone());
                 }
             }

@@ -43,7 +43,7 @@ impl Detect for Head {
 
     fn ties(file: &SourceFile, start: &[u8], may_read_whole: bool) -> Result<Vec<Tie>> {
         if !may_read_whole {
-            // The paths that it names may be anywhere in it, and lead into its own folder.
+            // The paths that it names may be anywhere in it, and may lead to any folder.
             let mentions = |sign| lines::mentions(start, sign);
             let first_member =
                 json::without_bom(start).trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
@@ -51,7 +51,7 @@ impl Detect for Head {
                 first_member.is_some_and(|it| it.starts_with(b"\"agent\"")) && mentions("\"tool_definitions\"");
             let is_likely =
                 first_member.is_some() && (mentions("\"ATIF-v") || mentions("\"step_id\"") || has_sorted_keys);
-            return Ok(Vec::from_iter(file.path.parent().filter(|_| is_likely).map(|it| Tie::Path(it.into()))));
+            return Ok(Vec::from_iter(is_likely.then_some(Tie::NeedsWholeFile)));
         }
         let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
         let extensions = || [""].into_iter().chain(Compression::EXTENSIONS);
