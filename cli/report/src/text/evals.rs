@@ -101,7 +101,7 @@ pub fn share(suspect: &Suspect, report: &Report) -> String {
     let passes = |value: f64| if report.lost < 10.0 { value.to_string() } else { number(value as u64) };
     match suspect.beyond_noise {
         true => format!("about {} of {} lost passes", passes(suspect.accounts_for), passes(report.lost)),
-        false => "no loss is left for it".into(),
+        false => "no loss is shown for it".into(),
     }
 }
 

@@ -12,6 +12,7 @@ mod labels;
 mod paired;
 mod rates;
 mod report;
+mod rewordings;
 mod run;
 mod summary;
 mod suspects;

@@ -10,7 +10,7 @@ use rollbook_trace::{Call, Digest, Finding, Seq, Session, Trace, Turn};
 use serde_json::Value;
 
 use super::run::{GroupBy, Inputs, Run, Sign, SuspectKind, Symptom};
-use super::wording::{error_line, wording};
+use super::wording::{error_line, stated_error, wording};
 use crate::Cause;
 use crate::diff::align::key;
 use crate::diff::change::parse;
@@ -79,6 +79,11 @@ impl<'a> Summariser<'a> {
             let status = code.map_or(call.status.to_string(), |code| format!("exit {code}"));
             endings.push(format!("{}: {status}", call.name));
             let wording = self.wording_of(side, &side.trace.text(&result.output));
+            errors.extend(wording.map(|wording| (call.id.0, format!("{}: {wording}", call.name))));
+        }
+        for call in session.calls.values().filter(|call| call.status == CallStatus::NotRecorded) {
+            let line = call.result.as_ref().and_then(|result| stated_error(&side.trace.text(&result.output)));
+            let wording = line.and_then(|line| self.wording_of(side, &line));
             errors.extend(wording.map(|wording| (call.id.0, format!("{}: {wording}", call.name))));
         }
         for inference in session.inferences.values() {

@@ -15,6 +15,7 @@ use super::evidence::{Evidence, Remaining};
 use super::exact::Strata;
 use super::paired::{Example, Paired};
 use super::rates::LEVEL;
+use super::rewordings;
 use super::run::SuspectKind;
 use crate::Cause;
 use crate::diff::Change;
@@ -105,6 +106,8 @@ struct Named {
     candidate: usize,
     /// `None` for one that reached every task.
     p_value: Option<f64>,
+    /// The candidates that are the same error in other words.
+    rewordings: Vec<usize>,
     claimed: Vec<usize>,
     comes_with: Vec<usize>,
     share: f64,
@@ -225,14 +228,37 @@ impl<'a> Search<'a> {
                 return;
             };
             let Supported { candidate, p_value, .. } = best;
-            let claimed = self.remaining.claim(&self.candidates[candidate].members);
-            self.open.retain(|at| *at != candidate);
+            let mut rewordings = rewordings::of(self.paired, self.candidates, candidate);
+            rewordings.retain(|at| !self.is_named(*at));
+            let claimed = self.remaining.claim(&self.members(candidate, &rewordings));
+            self.open.retain(|at| *at != candidate && !rewordings.contains(at));
             let still = self.supported();
             let spent = supported.iter().map(|it| it.candidate).filter(|at| still.iter().all(|it| it.candidate != *at));
-            let comes_with = spent.filter(|at| self.is_mostly_within(*at, &claimed)).collect();
-            self.named.push(Named { candidate, p_value: Some(p_value), claimed, comes_with, share: 0.0 });
+            let comes_with =
+                spent.filter(|at| !rewordings.contains(at) && self.is_mostly_within(*at, &claimed)).collect();
+            self.named.push(Named { candidate, p_value: Some(p_value), rewordings, claimed, comes_with, share: 0.0 });
             supported = still;
         }
+    }
+
+    fn is_named(&self, at: usize) -> bool {
+        self.named.iter().any(|it| it.candidate == at || it.rewordings.contains(&at) || it.comes_with.contains(&at))
+    }
+
+    /// The members that have `candidate` or one of its `rewordings`, sorted.
+    fn members(&self, candidate: usize, rewordings: &[usize]) -> Vec<usize> {
+        let all = [&candidate].into_iter().chain(rewordings).flat_map(|at| &self.candidates[*at].members);
+        BTreeSet::from_iter(all.copied()).into_iter().collect()
+    }
+
+    /// Each wording of a suspect with its runs, unless it has only one.
+    fn wordings(&self, named: &Named) -> Vec<(String, [usize; 2])> {
+        let of = |at: &usize| match &self.candidates[*at] {
+            Candidate { scope: Scope::Family(wordings), .. } => wordings.clone(),
+            Candidate { name, members, .. } => vec![(name.clone(), self.paired.by_side(members))],
+        };
+        let all: Vec<_> = [&named.candidate].into_iter().chain(&named.rewordings).flat_map(of).collect();
+        if all.len() > 1 { all } else { Vec::new() }
     }
 
     fn score(&self, supported: &Supported) -> f64 {
@@ -261,12 +287,11 @@ impl<'a> Search<'a> {
     /// go with the first error, if there is one.
     fn throughout(&self) -> Vec<Named> {
         let all = Remaining::all(self.paired);
-        let is_named = |at: usize| self.named.iter().any(|it| it.candidate == at || it.comes_with.contains(&at));
         let reaches_all = |at: &usize| {
             let candidate = &self.candidates[*at];
             (candidate.kind == SuspectKind::Input || self.open.contains(at))
                 && !matches!(candidate.scope, Scope::WordingOf(_))
-                && !is_named(*at)
+                && !self.is_named(*at)
                 && self.is_throughout(&all.evidence(&candidate.members))
         };
         let mut found: Vec<_> = (0..self.candidates.len()).filter(reaches_all).collect();
@@ -285,10 +310,11 @@ impl<'a> Search<'a> {
     }
 
     fn suspect(&self, named: &Named, all: &Remaining<'_>, is_loss_left: bool) -> Option<Suspect> {
-        let Candidate { kind, name, input, members, scope } = &self.candidates[named.candidate];
+        let Candidate { kind, name, input, .. } = &self.candidates[named.candidate];
+        let members = &self.members(named.candidate, &named.rewordings);
         let evidence = all.evidence(members);
         let (tasks, tasks_that_lost) = evidence.tasks();
-        let wordings = if let Scope::Family(wordings) = scope { wordings.as_slice() } else { &[] };
+        let wordings = self.wordings(named);
         let others = named.comes_with.iter().map(|at| &self.candidates[*at]).filter(|other| other.name != *name);
         let mut comes_with: Vec<_> = others.map(|other| (other.kind, other.name.clone())).collect();
         comes_with.sort();

@@ -209,3 +209,19 @@ fn failures_that_only_change_their_wording_are_no_regression() {
     let report = Report::of([&side("sh: KeyError", |task| task < 40), &side("db: locked", |task| task >= 158)]);
     assert_eq!((report.verdict, report.lost), (Verdict::Chance, 2.0));
 }
+
+#[test]
+fn a_new_error_is_one_suspect_in_wordings_that_share_only_their_subject_or_their_tasks() {
+    let wording_counts = |planted, runs| {
+        let report = Regime { tasks: 1000, runs: [(runs, runs); 2], planted, ..ONE_RUN }.compare(1);
+        Vec::from_iter(report.suspects.iter().map(|it| it.wording_count))
+    };
+    let paraphrases = &["db: index shard is corrupt", "db: IndexCorruptedError at offset …"];
+    assert_eq!(wording_counts(paraphrases, 1), [2]);
+    let unlike = &["db: index shard is corrupt", "db: bad magic number"];
+    assert_eq!(wording_counts(unlike, 3), [2]);
+    // Nothing says that these are one error.
+    assert_eq!(wording_counts(unlike, 1), [1, 1]);
+    assert_eq!(wording_counts(&["db: index shard is corrupt", "web: index is gone"], 1), [1, 1]);
+    assert_eq!(wording_counts(&["db: replica timed out", "db: replica: permission denied"], 1), [1, 1]);
+}

@@ -5,13 +5,14 @@
 //! so they do not bias a test.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
 const MASK: &str = "…";
 const MAX_WORDING_BYTES: usize = 120;
+const MAX_STATED_BYTES: usize = 400;
 /// The share of their words that two wordings must have in common.
 const MIN_SHARED: f64 = 0.6;
 /// Only this many families are found by one word, which keeps the time linear.
@@ -38,13 +39,19 @@ const FILLERS: [&str; 20] = [
     "fatal",
     "exception",
 ];
+/// Words that unrelated errors have in common.
+const COMMON_WORDS: &str = "after and are bash but can cannot code command could detail did does exit expected fail failed \
+    failure false file found from got have http invalid line message missing not response result returned status stderr \
+    such that this true type unable unexpected unknown value when while you your";
+/// Words that begin with this many of the same letters are forms of one word.
+const STEM_CHARS: usize = 5;
 /// Conditions that programs report in words that have nothing in common.
 const CONDITIONS: [&str; 9] = [
     r"timed?[ _-]?out(error|expired|exception)?\b|deadline[ _]?exceeded",
     r"conn(ection)?[ _]?refused|refused (the )?connection|(could ?n.?t|could not|can.?not|can.t|unable to|failed to) connect",
     r"conn(ection)?[ _]?(reset|aborted)|broken ?pipe|socket hang up",
     r"rate[ _-]?limit|too many requests|throttl|\b429\b",
-    r"(service|temporarily)[ _]?unavailable|bad gateway|overloaded|\b50[23]\b",
+    r"(service|server|backend|upstream|temporarily)[ _]?(is )?unavailable|bad gateway|overloaded|\b50[23]\b",
     r"(permission|access)[ _]?denied|permissionerror|eacces|operation not permitted",
     r"no such file|filenotfound|enoent|file (not found|does not exist)",
     r"out ?of ?memory|memoryerror|enomem|cannot allocate memory",
@@ -59,6 +66,32 @@ pub(super) fn error_line(output: &str) -> Option<&str> {
     });
     let mut lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.clone().rfind(|line| ERROR_WORDS.is_match(line)).or(lines.next_back())
+}
+
+/// The error that an output plainly states, for a call whose source does not say whether it failed. In a long output,
+/// which may be a file or a page that only speaks of errors, it must be the last line or the first.
+pub(super) fn stated_error(output: &str) -> Option<String> {
+    static STATES_AN_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = [
+            r"^[a-z_.]*(error|exception)[:(]|^\[?(error|fatal)[:\]]",
+            r"^(failed to|unable to|could not) |^http(/[0-9.]+)? [45][0-9][0-9]",
+            r"timed out|command not found|no such file or|permission denied|connection (refused|reset)|econnrefused",
+            r"internal server error|service unavailable|bad gateway|too many requests|rate limit exceeded",
+            r#"^\{.*(["']status["']: ?["']error["']|["'](success|ok)["']: ?false)"#,
+        ];
+        Regex::new(&format!("(?i){}", forms.join("|"))).expect("the pattern is valid")
+    });
+    let output = output.trim();
+    let is_short = |text: &str| text.len() <= MAX_STATED_BYTES;
+    let is_error = |line: &&str| is_short(line) && STATES_AN_ERROR.is_match(line);
+    let mut lines = output.lines().map(str::trim);
+    if !is_short(output) {
+        return [lines.next_back(), lines.next()].into_iter().flatten().find(is_error).map(String::from);
+    }
+    if output.starts_with('{') {
+        return Some(lines.collect::<String>()).filter(|line| is_error(&line.as_str()));
+    }
+    lines.rfind(is_error).map(String::from)
 }
 
 /// `line` without what differs from task to task. A word is kept or dropped whole, and never cut.
@@ -91,18 +124,49 @@ fn varies(word: &str) -> bool {
 
 /// The number of the family of each error, given how many runs have it. The commonest wordings found the families.
 pub(super) fn families<'a>(errors: &BTreeMap<&'a str, usize>) -> HashMap<&'a str, usize> {
-    static KNOWN: LazyLock<RegexSet> = LazyLock::new(|| {
-        RegexSet::new(CONDITIONS.map(|pattern| format!("(?i){pattern}").replace(r"\b", r"(?-u:\b)")))
-            .expect("the patterns are valid")
-    });
     let mut errors: Vec<_> = errors.iter().collect();
     errors.sort_by_key(|(_, runs)| Reverse(**runs));
     let mut founders = Founders::default();
     let mut family_of = |name: &str| {
         let message = name.split_once(": ").map_or(name, |(_, message)| message);
-        KNOWN.matches(message).iter().next().unwrap_or_else(|| CONDITIONS.len() + founders.family(words(name, message)))
+        condition(message).unwrap_or_else(|| CONDITIONS.len() + founders.family(words(name, message)))
     };
     errors.into_iter().map(|(name, _)| (*name, family_of(name))).collect()
+}
+
+/// The number of the well-known condition that `message` names.
+fn condition(message: &str) -> Option<usize> {
+    static KNOWN: LazyLock<RegexSet> = LazyLock::new(|| {
+        RegexSet::new(CONDITIONS.map(|pattern| format!("(?i){pattern}").replace(r"\b", r"(?-u:\b)")))
+            .expect("the patterns are valid")
+    });
+    KNOWN.matches(message).iter().next()
+}
+
+/// The tool that gave the error with this `name`.
+pub(super) fn tool_of(name: &str) -> &str {
+    name.split_once(": ").map_or(name, |(tool, _)| tool)
+}
+
+/// Whether two errors of one tool speak of the same thing: a third of the shorter one's rarer words are in the other.
+/// That is too little for a family, and counts only beside what the runs show.
+pub(super) fn have_one_subject(names: [&str; 2]) -> bool {
+    if matches!(names.map(condition), [Some(one), Some(other)] if one != other) {
+        return false;
+    }
+    let [one, other] = names.map(|name| &stems(name) - &stems(tool_of(name)));
+    let shared = one.intersection(&other).count();
+    shared > 0 && 3 * shared >= one.len().min(other.len())
+}
+
+fn stems(text: &str) -> BTreeSet<String> {
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("[A-Z]?[a-z]{2,}|[A-Z]{3,}").expect("the pattern is valid"));
+    let is_rare = |word: &String| {
+        word.len() > 2 && !FILLERS.contains(&word.as_str()) && !COMMON_WORDS.split(' ').any(|common| common == word)
+    };
+    let words = WORD.find_iter(text).map(|word| word.as_str().to_ascii_lowercase()).filter(is_rare);
+    words.map(|word| word.chars().take(STEM_CHARS).collect()).collect()
 }
 
 /// The words that tell one error from another, sorted. A message that has none is known by its whole `name`.
@@ -171,6 +235,20 @@ mod tests {
         assert_eq!(wording(line), "python3: flight … (…) is not in … after …, try ….");
         assert_eq!(wording("HTTP 404 from 10.0.0.9:80 for order 404"), "HTTP 404 from … for order …");
         assert!(wording(&"é ".repeat(500)).len() < 130);
+    }
+
+    #[test]
+    fn an_output_states_an_error_only_in_plain_words() {
+        let traceback = format!("Traceback:\n{}KeyError: 'a'\n", "  File a.py\n".repeat(50));
+        assert_eq!(stated_error(&traceback).unwrap(), "KeyError: 'a'");
+        assert_eq!(stated_error("{\n  \"success\": false\n}").unwrap(), r#"{"success": false}"#);
+        for error in ["Connection timed out", "HTTP 500", "ToolException: no", "sh: x: command not found"] {
+            assert_eq!(stated_error(error).as_deref(), Some(error));
+        }
+        let page = format!("Title\n{}End", "Connection refused\n".repeat(50));
+        for output in ["", "502", "3 passed, 0 failed", "No errors found", r#"{"error": null, "timeout": 3}"#, &page] {
+            assert_eq!(stated_error(output), None);
+        }
     }
 
     #[test]

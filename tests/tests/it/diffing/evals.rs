@@ -111,6 +111,19 @@ fn a_broken_tool_in_three_wordings_is_one_suspect_and_ranks_above_a_new_model() 
 }
 
 #[test]
+fn a_broken_tool_whose_calls_have_no_status_ranks_above_a_new_model_and_groups_its_failures() {
+    let place = broken_tool();
+    let crash = "Traceback (most recent call last):\n  File \"db.py\"\nKeyError: 'host'";
+    let run = |task: usize| {
+        row(&format!("t{task:02}"), 0, "new", if task < 12 { crash } else { "ok" }, (12..36).contains(&task))
+    };
+    place.write("c.jsonl", String::from_iter((0..40).map(run)));
+    let found = place.run(&["diff", "--batch", "a.jsonl", "c.jsonl", "--json"]).exits(1).json();
+    assert_eq!(found["suspects"][0]["name"], "lookup: KeyError: 'host'", "{found}");
+    place.run(&["failures", "c.jsonl"]).exits(0).stdout_contains("12  lookup: KeyError: 'host'");
+}
+
+#[test]
 fn a_bad_row_costs_only_itself_and_sides_with_no_task_in_common_show_a_key_each() {
     let place = Place::new();
     place.write("a.jsonl", trials(&[4, 4]));
