@@ -78,9 +78,10 @@ def test_a_session_with_a_sub_agent_is_read_checked_and_imported(agent):
 
 
 def test_what_was_recorded_on_another_system_replays():
-    for name in ("tour.rollbook", "family.rollbook", "fork.rollbook", "windows.rollbook"):
-        shutil.copy(FIXTURES / name, name)
-        assert rollbook_json("replay", name)["ok"]
+    on_linux = [FIXTURES / f"{name}.rollbook" for name in ("tour", "family", "fork")]
+    for bundle in [*on_linux, Path(__file__).with_name("windows.rollbook")]:
+        shutil.copy(bundle, bundle.name)
+        assert rollbook_json("replay", bundle.name)["mode"] == "verified"
 
 
 def test_line_ends_are_no_difference():

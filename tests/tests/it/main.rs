@@ -44,6 +44,7 @@ mod redacting;
 mod redriving;
 mod rescuing;
 mod reviewer;
+mod samples;
 mod saved_files;
 mod scenarios;
 mod serving;
