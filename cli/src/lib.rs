@@ -4,6 +4,7 @@
 //! `rollbook-replay`.
 
 mod agent;
+mod allocator;
 mod app;
 mod command;
 mod config;

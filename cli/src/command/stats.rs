@@ -130,6 +130,8 @@ impl Totals {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let prices = prices::load(app)?;
+    // The table of prices alone is 20 MB in small pieces.
+    crate::allocator::grow_in_large_steps();
     Prices::prepare();
     match arguments.by.or(arguments.csv.then_some(By::Session)) {
         Some(by) => print_breakdown(app, arguments, by, &prices),

@@ -52,9 +52,15 @@ pub fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Re
         .doing("create", path)?;
     let value = write(draft.as_file_mut())?;
     draft.as_file().sync_data().doing("sync", path)?;
-    draft.persist(path).map_err(|error| error.error).doing("write", path)?;
+    rename_over(draft, path).doing("write", path)?;
     sync_name(path)?;
     Ok(value)
+}
+
+/// Unlike `persist`, this replaces a file that a reader has open on Windows too.
+fn rename_over(draft: tempfile::NamedTempFile, path: &Path) -> std::io::Result<()> {
+    let (_, name) = draft.keep().map_err(|error| error.error)?;
+    std::fs::rename(&name, path).inspect_err(|_| drop(std::fs::remove_file(&name)))
 }
 
 /// Drops the draft's random name from an error, where it would only confuse the user.

@@ -1,6 +1,8 @@
 //! ATIF trajectories give threads, requests and calls, and name no file outside the folder given.
 
-use rollbook_trace::event::{Gap, Usage};
+#[cfg(unix)]
+use rollbook_trace::event::Gap;
+use rollbook_trace::event::Usage;
 use rollbook_trace::{Answer, Recorder, Stats, Trace};
 use serde_json::{Value, json};
 

@@ -119,7 +119,7 @@ fn crowded(home: &Home) {
 
 fn date(path: &std::path::Path, seconds: u64) {
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
-    std::fs::File::open(path).unwrap().set_modified(time).unwrap();
+    rollbook_core::os::set_modified(path, time).unwrap();
 }
 
 fn first_page(home: &Home) -> Vec<String> {
@@ -164,6 +164,8 @@ fn a_log_that_is_copied_in_or_deleted_by_hand_is_noticed_in_a_crowded_store() {
     let home = Home::new();
     crowded(&home);
     std::fs::copy(home.log("s0"), home.log("copied-in-a")).unwrap();
+    // On Windows a copy keeps its original's time.
+    date(&home.log("copied-in-a"), 5_000);
     std::fs::remove_file(home.log("s299")).unwrap();
     assert_eq!(first_page(&home), ["copied-in-a", "s298"]);
     std::fs::copy(home.log("s0"), home.log("copied-in-b")).unwrap();

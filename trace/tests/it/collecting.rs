@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use rollbook_core::os;
 use rollbook_trace::{Error, Freed, Trace};
 
 use crate::importing::{contents, long};
@@ -35,6 +36,7 @@ fn shared_content_goes_with_the_last_session_that_names_it() {
     assert!(output_of(&kept, &kept.records()[1]).unwrap() == large(2));
     assert!(matches!(home.store.remove("a"), Err(Error::NoSuchSession { .. })));
 
+    drop(kept);
     home.store.remove("b").unwrap();
     collect(&home);
     assert_eq!(home.size(), 0);
@@ -84,11 +86,12 @@ fn a_collection_waits_for_a_writer_that_has_published_a_blob() {
     let log = std::fs::read(home.log("s")).unwrap();
     std::fs::write(home.log("s"), &log[..frames(&log)[0].1.end]).unwrap();
     let writer = std::fs::File::open(home.store.home().join("blobs/lock")).unwrap();
-    writer.lock_shared().unwrap();
+    os::lock(&writer, os::Lock::Shared).unwrap();
     assert_eq!(home.store.collect(|| false).unwrap(), None);
     let finish_the_append = || {
         std::fs::write(home.log("s"), &log).unwrap();
-        writer.unlock().is_ok()
+        drop(writer);
+        true
     };
     assert_eq!(home.store.collect(finish_the_append).unwrap().unwrap().files, 0);
 }

@@ -222,7 +222,7 @@ fn originals_stay_inside_their_target() {
     with_names(&["../up", "x/../../y", "", "up", absolute.to_str().unwrap()])
         .export_original(root.path().join("t"))
         .unwrap();
-    let below = Path::new("t").join(absolute.strip_prefix("/").unwrap());
+    let below = Path::new("t").join(absolute.strip_prefix(absolute.ancestors().last().unwrap()).unwrap());
     let mut expected = ["t/up", "t/x/y", "t/file", "t/2/up", below.to_str().unwrap()].map(PathBuf::from);
     expected.sort();
     assert!(contents(root.path()).into_keys().eq(expected));

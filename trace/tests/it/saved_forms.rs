@@ -5,6 +5,8 @@ use std::io::{Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
+use std::path::MAIN_SEPARATOR;
+#[cfg(unix)]
 use std::path::Path;
 
 use rollbook_trace::{OutputFormat, OutputGuard, Source, Stats, Trace, check};
@@ -83,7 +85,8 @@ fn faulty_rollout() -> Rollout {
 /// The paths of the sessions in `folder`, and the errors of its search.
 fn search(folder: &Folder) -> (Vec<String>, Vec<String>) {
     let (sources, errors) = Source::find(&[folder.path()]).unwrap();
-    let local = |text: String| text.replace(&format!("{}/", folder.path().display()), "");
+    let local =
+        |text: String| text.replace(&folder.path().join("").display().to_string(), "").replace(MAIN_SEPARATOR, "/");
     let paths = sources.iter().map(|source| local(source.path().display().to_string()));
     (paths.collect(), errors.iter().map(|error| local(error.to_string())).collect())
 }

@@ -81,7 +81,7 @@ pub(super) fn changes(call: &ToolCall, command: Option<&str>) -> Vec<FileChange>
     let folder = Path::new(&arguments.string("workdir").unwrap_or_default()).join(unquoted(entered.unwrap_or("")));
     let in_folder = |change: FileChange| {
         let path: PathBuf = folder.join(change.path).components().filter(|part| *part != Component::CurDir).collect();
-        FileChange::new(path.to_string_lossy(), change.change)
+        FileChange::new(rollbook_core::os::portable_name(&path), change.change)
     };
     edits(patch).into_iter().flat_map(FileEdit::into_changes).map(in_folder).collect()
 }

@@ -101,12 +101,15 @@ impl Database {
         if files.wal.is_none() {
             return self.connect("immutable=1");
         }
-        // A program that locks the whole database has no `-shm` file either. Only asking for a lock tells.
-        let probe = self.connect("readonly_shm=1")?.pragma_query(None, "schema_version", |_| Ok(()));
-        if let Some(error) = probe.err().filter(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)) {
+        // A program that locks the whole database has no `-shm` file either. Only asking for a lock tells, and on
+        // Windows that would create the file.
+        if cfg!(unix)
+            && let Err(error) = self.connect("readonly_shm=1")?.pragma_query(None, "schema_version", |_| Ok(()))
+            && error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+        {
             return Err(error);
         }
-        let connection = self.connect("vfs=unix-none")?;
+        let connection = self.connect(if cfg!(unix) { "vfs=unix-none" } else { "vfs=win32-none" })?;
         connection.pragma_update(None, "locking_mode", "exclusive")?;
         Ok(connection)
     }

@@ -20,7 +20,7 @@ use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::error::Result;
 use rollbook_core::event::Gap;
 use rollbook_core::json::Object;
-use rollbook_core::os::RealPath;
+use rollbook_core::os::{self, RealPath};
 use rollbook_core::{ThreadId, Timestamp, TurnId};
 
 use self::payloads::Payloads;
@@ -90,7 +90,7 @@ pub(super) fn files(log: &SourceFile, taken: &mut HashSet<PathBuf>) -> Vec<Arc<S
     let beside = ["manifest.json", "manifest.json.gz", "state.json", "state.json.gz"];
     let beside = beside.into_iter().filter_map(|name| log.companion(name)).map(Arc::unwrap_or_clone);
     let rename =
-        |file: SourceFile| Some(file.named(&name.join(file.path.strip_prefix(folder).ok()?).to_string_lossy()));
+        |file: SourceFile| Some(file.named(&os::portable_name(&name.join(file.path.strip_prefix(folder).ok()?))));
     let companions = beside.chain(log.companions_below(&payloads_folder(log))).filter_map(rename);
     rename(log.clone()).into_iter().chain(companions.map(SourceFile::without_gzip)).map(Arc::new).collect()
 }
