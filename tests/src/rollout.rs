@@ -73,7 +73,13 @@ impl Rollout {
     }
 
     fn item(&mut self, mut item: Value) {
-        item["id"] = format!("item_{}", uuid(&mut self.rng)).into();
+        let prefix = match item["type"].as_str() {
+            Some("reasoning") => "rs",
+            Some("function_call") => "fc",
+            Some("function_call_output") => "fco",
+            _ => "msg",
+        };
+        item["id"] = format!("{prefix}_{}", uuid(&mut self.rng)).into();
         item["internal_chat_message_metadata_passthrough"] = json!({"turn_id": self.ids[1]});
         self.line("response_item", item);
     }
