@@ -37,7 +37,7 @@ def throwaway_home(tmp_path, monkeypatch):
 
 
 def rollbook(*arguments, status=0):
-    done = subprocess.run([BINARY, *arguments], stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
+    done = subprocess.run([BINARY, *arguments], input="", capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

@@ -128,7 +128,7 @@ def race(program: str, folder: str) -> dict[str, float]:
         project = home / "project"
         plant(project, env)
         command = ["time", "--format", "%M", program, "exec", "--json", "Go through the modules."]
-        done = subprocess.run(command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=project, env=env, input="", capture_output=True, text=True, check=False)
         provider.shutdown()
         assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-1000:]
         check_work(project, provider)
