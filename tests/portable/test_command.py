@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -195,11 +196,18 @@ def test_a_recording_is_read_while_it_is_written_and_then_served(upstream):
         urls = (url for line in server.stderr for url in re.findall(r"http://127\.0\.0\.1:\d+/v1", line))
         return server, next(url for url in urls if url != upstream)
 
+    def has_logged_the_answer():
+        stats = subprocess.run([BINARY, "stats", "last", "--json"], input="", capture_output=True, text=True, check=False)
+        return stats.returncode == 0 and json.loads(stats.stdout)["inferences"] == {"completed": 1}
+
     for arguments in (["record", "--upstream", upstream], ["serve", "last"]):
         server, url = start(*arguments)
         with server:
             try:
                 assert ask(url) == "Hi."
-                assert rollbook_json("stats", "last")["inferences"] == {"completed": 1}
+                # The proxy logs an answer after it has passed it on.
+                deadline = time.monotonic() + 120
+                while not has_logged_the_answer():
+                    assert time.monotonic() < deadline, "the answer was never logged"
             finally:
                 server.kill()
