@@ -57,7 +57,8 @@ pub(in crate::command) fn plan(options: &[String], launch: &mut Launch) -> Resul
         let route = match (replacement, own_route(provider, &is_this_proxy)) {
             (Some(upstream), own) => {
                 if let Some(own) = own.ok().filter(|_| provider.standing > Standing::BuiltIn) {
-                    let (own, new) = (own.upstream().origin(), upstream.origin());
+                    let own = own.upstream().origin();
+                    let new = upstream.origin();
                     warnings.push(format!(
                         "{} would call {own}; --upstream sends its requests and its key to {new}",
                         first.title

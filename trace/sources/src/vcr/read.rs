@@ -82,7 +82,8 @@ fn write_exchange(interaction: &Interaction, threads: &mut Threads, out: &mut De
     let body = Bytes::from(request.body.clone());
     let received = Payload::new(response.body.clone());
     let Some(wire) = wire(interaction) else {
-        let (method, path) = (method.clone(), target.clone());
+        let method = method.clone();
+        let path = target.clone();
         let request = Payload::new(body);
         out.write(build!(Event::HttpExchanged {
             method,
