@@ -171,6 +171,19 @@ fn every_token_count_of_an_export_is_read_back() -> Result<(), Box<dyn std::erro
 }
 
 #[test]
+fn a_trajectory_that_starts_with_many_tools_is_read_under_any_name() {
+    let tool = json!({"type": "function", "function": {"name": "shell", "description": "Runs it. ".repeat(2000)}});
+    let agent = json!({"name": "main", "version": "1", "tool_definitions": [tool]});
+    let steps = &trajectory("main", &[step("user", "go"), step("agent", "done")])["steps"];
+    let text = format!(r#"{{"agent": {agent:#}, "schema_version": "ATIF-v1.7", "steps": {steps:#}}}"#);
+    for name in ["run.json", "run.atif", "run"] {
+        let folder = Folder::of(&[]);
+        folder.write(name, &text);
+        assert_eq!(folder.only().stats().tokens.input, 100, "{name}");
+    }
+}
+
+#[test]
 fn no_step_is_dropped_for_how_its_source_is_spelt() {
     let steps =
         [step("user", "go"), calls(&["a"], json!([{"content": "1"}])), step("tool", "note"), step("agent", "done")];

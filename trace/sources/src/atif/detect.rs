@@ -25,9 +25,11 @@ impl Detect for Head {
     fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Head>> {
         let mentions = |sign| lines::mentions(start, sign);
         let is_declared = mentions("\"schema_version\"") && mentions("\"ATIF-v");
-        // The version is optional, and with sorted keys a long list of tools comes before it and the steps.
-        let is_likely = mentions("\"step_id\"") || (mentions("\"agent\"") && file.plain_name().ends_with(".json"));
-        if !json::without_bom(start).trim_ascii_start().starts_with(b"{") || !(is_declared || is_likely) {
+        // The version is optional, and it and the steps may come after `start`.
+        let is_likely = mentions("\"step_id\"")
+            || starts_with_tools(start)
+            || (mentions("\"agent\"") && file.plain_name().ends_with(".json"));
+        if members(start).is_none() || !(is_declared || is_likely) {
             return Ok(None);
         }
         let head = load(file).and_then(|bytes| {
@@ -45,12 +47,8 @@ impl Detect for Head {
         if !may_read_whole {
             // The paths that it names may be anywhere in it, and may lead to any folder.
             let mentions = |sign| lines::mentions(start, sign);
-            let first_member =
-                json::without_bom(start).trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
-            let has_sorted_keys =
-                first_member.is_some_and(|it| it.starts_with(b"\"agent\"")) && mentions("\"tool_definitions\"");
-            let is_likely =
-                first_member.is_some() && (mentions("\"ATIF-v") || mentions("\"step_id\"") || has_sorted_keys);
+            let is_likely = members(start).is_some()
+                && (mentions("\"ATIF-v") || mentions("\"step_id\"") || starts_with_tools(start));
             return Ok(Vec::from_iter(is_likely.then_some(Tie::NeedsWholeFile)));
         }
         let Some(head) = Self::recognise(file, start)? else { return Ok(Vec::new()) };
@@ -100,6 +98,16 @@ impl Detect for Head {
         }
         groups
     }
+}
+
+/// What follows the opening brace, if `start` is that of an object.
+fn members(start: &[u8]) -> Option<&[u8]> {
+    json::without_bom(start).trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start)
+}
+
+/// Whether the agent and its tools come first, as they do with sorted keys. The list may fill all of `start`.
+fn starts_with_tools(start: &[u8]) -> bool {
+    members(start).is_some_and(|it| it.starts_with(b"\"agent\"")) && lines::mentions(start, "\"tool_definitions\"")
 }
 
 /// The path by which other trajectories name `file`, which may have been compressed since.
