@@ -9,6 +9,7 @@ use rollbook_trace::Store;
 
 use crate::config::{self, Flag, read_text};
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 
 /// The ids of the options that only Rollbook's own agent takes, and so not a user's command.
 pub(crate) const OWN_AGENT_OPTIONS: [&str; 11] = [
@@ -146,6 +147,17 @@ pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
 
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime()?.block_on(work)
+}
+
+/// As [`block_on`], but a signal drops `work`, and the failure then says `interrupted`.
+pub(crate) fn block_on_until_signal<T>(work: impl Future<Output = T>, interrupted: &str) -> Result<T> {
+    block_on(async {
+        let mut signals = Signals::listen()?;
+        tokio::select! {
+            done = work => Ok(done),
+            _ = signals.next() => Err(Failure::new(interrupted)),
+        }
+    })
 }
 
 /// Runs blocking work on another thread, so that running turns are not held up.

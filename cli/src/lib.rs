@@ -10,7 +10,6 @@ mod command;
 mod config;
 mod failure;
 mod help;
-mod parallel;
 mod prices;
 mod sessions;
 mod sharing;

@@ -36,7 +36,6 @@ mod invariant;
 mod not_recorded;
 mod output;
 mod owner;
-mod parallel;
 mod price;
 mod query;
 mod raw_payload;

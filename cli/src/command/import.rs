@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use rollbook_core::parallel;
 use rollbook_report::text::{BOLD, DIM, Line, count, number};
 use rollbook_trace::{Imported, Source};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::parallel;
 use crate::view::Meter;
 use crate::{App, Status, sessions};
 

@@ -5,13 +5,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::IoContext;
+use rollbook_core::parallel;
 use rollbook_report::tables::{RowOptions, Rows, SessionIds, TableWriter, UnreadableFile};
 use rollbook_report::text::{bytes, count};
 use rollbook_trace::{Error, ListedFile, Output, OutputFormat, OutputGuard, Source};
 
 use crate::failure::{Failure, Result};
 use crate::view::Meter;
-use crate::{App, parallel, sessions};
+use crate::{App, sessions};
 
 /// Some sessions, and what could not be read beside them.
 #[derive(Default)]

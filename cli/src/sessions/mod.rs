@@ -9,6 +9,7 @@ mod short_ids;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::parallel;
 use rollbook_report::text::{Line, WARN, count};
 use rollbook_trace::{Error, Inference, Prices, Source, Summary, Trace};
 
@@ -18,7 +19,6 @@ pub(crate) use self::selection::Selection;
 pub(crate) use self::short_ids::ShortIds;
 use crate::App;
 use crate::failure::{Failure, Result};
-use crate::parallel;
 use crate::view::{Meter, invocation, quoted};
 
 /// The name that stands for standard input.

@@ -185,17 +185,6 @@ pub fn likely_secrets(trace: &Trace, finder: &Finder) -> Result<Vec<Secret>, Err
     Ok(redactor_for(trace, finder)?.secrets)
 }
 
-/// The workspace files that hold a likely secret in any of their versions, each with the kind of one.
-///
-/// # Errors
-/// If the session has snapshots, and their files cannot be read.
-pub fn likely_secrets_in_files(
-    trace: &Trace,
-    finder: &Finder,
-) -> Result<BTreeMap<String, &'static str>, rollbook_trace::workspace::Error> {
-    Redactor::new(finder.clone()).secrets_in_files(trace)
-}
-
 /// Replaces what `finder` finds. The result says that it was redacted, and checks and replays as `trace` does. It has
 /// no workspace files.
 ///
@@ -208,14 +197,6 @@ pub fn redact(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
         secrets,
         as_it_stands: None,
     })
-}
-
-/// Like [`redact`], for an export that is only to be read. Where [`redact`] would fail, the events are masked as they stand.
-///
-/// # Errors
-/// If some of the session's files cannot be read, or a secret would be left.
-pub fn redact_for_reading(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
-    redactor_for(trace, finder)?.redact(trace, WorkspaceFiles::LeftOut)
 }
 
 /// What keeps the log of a session from being copied whole, if anything does. A torn tail does not.

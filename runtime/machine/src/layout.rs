@@ -71,12 +71,6 @@ pub(super) fn final_answer(output: &[Item]) -> String {
     messages(output).rfind(|text| !text.trim().is_empty()).unwrap_or_default()
 }
 
-/// An answer without the code fence that models like to put around JSON.
-pub fn strip_code_fence(answer: &str) -> &str {
-    let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
-}
-
 /// A call's raw output, truncated to about `tokens`.
 pub(crate) fn truncated_output(result: &CallResult, tokens: u64) -> String {
     truncate(&text(&result.output), result.dropped_bytes, tokens)

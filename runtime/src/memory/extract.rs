@@ -57,7 +57,7 @@ impl Memory {
             Ok(Note { text, events })
         };
         let read = |answer: String| {
-            let Answer { notes } = serde_json::from_str(layout::strip_code_fence(&answer))
+            let Answer { notes } = serde_json::from_str(rollbook_core::items::strip_code_fence(&answer))
                 .map_err(|_| "the model's answer is not the JSON that it was asked for")?;
             notes.into_iter().take(MAX_NOTES).map(note).collect()
         };

@@ -1,6 +1,7 @@
 //! Identifiers: positions in a log, the objects that events create, content hashes and times.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -153,4 +154,9 @@ impl Timestamp {
     pub fn parse(rfc3339: &str) -> Option<Self> {
         rfc3339.parse::<jiff::Timestamp>().ok().map(|time| Self(time.as_millisecond()))
     }
+}
+
+/// A hash of `value` for telling values apart in memory. It may differ between builds, so it is never stored.
+pub fn short_hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

@@ -235,3 +235,9 @@ impl Event {
         }
     }
 }
+
+/// An answer without the code fence that models like to put around JSON.
+pub fn strip_code_fence(answer: &str) -> &str {
+    let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
+}

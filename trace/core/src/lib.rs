@@ -24,6 +24,7 @@ pub mod log;
 pub mod names;
 pub mod offered_tool;
 pub mod os;
+pub mod parallel;
 pub mod patch;
 pub mod payload;
 pub mod reduce;
@@ -35,7 +36,9 @@ pub mod wire;
 
 pub use self::error::{Error, Result};
 pub use self::flaw::{Flaw, FlawKind, Position, Severity};
-pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId};
+pub use self::id::{
+    ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId, short_hash,
+};
 pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
 pub use self::payload::Payload;
 pub use self::reduce::{

@@ -19,12 +19,7 @@ const SNIFF_LINES: u64 = 64;
 
 /// What `read` makes of the first record of `file` that it takes.
 pub(crate) fn opening<T>(file: &SourceFile, read: fn(&Object<'_>) -> Option<T>) -> Result<Option<T>> {
-    let mut found = None;
-    lines::first_records(file, |number, record| {
-        found = read(&record);
-        found.is_none() && number < SNIFF_LINES
-    })?;
-    Ok(found)
+    lines::find_in_first(file, SNIFF_LINES, read)
 }
 
 /// Each run of a resumed session prints a stream of its own. They make one session, in the order of their names.

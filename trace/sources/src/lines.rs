@@ -157,6 +157,20 @@ pub(crate) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object
     Ok(())
 }
 
+/// The first value that `read` finds in one of the first `count` records of `file`.
+pub(crate) fn find_in_first<T>(
+    file: &SourceFile,
+    count: u64,
+    read: impl Fn(&Object<'_>) -> Option<T>,
+) -> Result<Option<T>> {
+    let mut found = None;
+    first_records(file, |number, record| {
+        found = read(&record);
+        found.is_none() && number < count
+    })?;
+    Ok(found)
+}
+
 /// Whether `key`, with its quotes, is in `start`. Inside a string its last quote would be escaped.
 pub(crate) fn mentions(start: &[u8], key: &str) -> bool {
     memchr::memmem::find(start, key.as_bytes()).is_some()

@@ -13,8 +13,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::parallel;
+
 use super::{Discovery, order};
-use crate::{Error, SessionFilter, Source, Summary, Timestamp, parallel};
+use crate::{Error, SessionFilter, Source, Summary, Timestamp};
 
 /// The first selection has this many files for each session that is wanted, and it grows by this factor.
 const GROWTH: usize = 4;

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_core::os::RealPath;
+use rollbook_core::parallel;
 use rollbook_sources::{AGENTS, Finder, Homes, SourceFile};
 
 pub use self::latest::Latest;
 pub use self::order::newest_first;
-use crate::{Error, Source, parallel};
+use crate::{Error, Source};
 
 /// The files in some agents' folders of sessions. None has been opened yet.
 pub struct Discovery {

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::{Source, Timestamp, parallel};
+use rollbook_core::parallel;
+
+use crate::{Source, Timestamp};
 
 /// `sources`, starting with the one that was at work last, as far as the ends of their files tell.
 pub fn newest_first(sources: Vec<Source>) -> Vec<Source> {

@@ -1,6 +1,7 @@
 //! The JSON Schema that a turn's final answer must fit.
 
 use jsonschema::Validator;
+use rollbook_core::items::strip_code_fence;
 use rollbook_sources::frameworks::structured_value;
 use serde_json::Value;
 
@@ -50,7 +51,7 @@ impl AnswerSchema {
 
     /// Why `answer` does not fit, if it does not.
     pub(super) fn misfit(&self, answer: &str) -> Option<String> {
-        let Ok(value) = serde_json::from_str(unfenced(answer)) else {
+        let Ok(value) = serde_json::from_str(strip_code_fence(answer)) else {
             return Some(format!("its answer is not JSON: \"{}\"", excerpt(answer)));
         };
         let mut faults: Vec<_> = self.0.iter_errors(&value).map(|error| fault(&error)).collect();
@@ -63,13 +64,7 @@ impl AnswerSchema {
 
 /// The value that a turn's answer spells. Any other answer is its text.
 pub(super) fn parsed_answer(answer: &str) -> Value {
-    structured_value(unfenced(answer)).unwrap_or_else(|| answer.into())
-}
-
-/// What is inside the fence, if all of `answer` is one.
-fn unfenced(answer: &str) -> &str {
-    let fenced = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    fenced.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
+    structured_value(strip_code_fence(answer)).unwrap_or_else(|| answer.into())
 }
 
 fn fault(error: &jsonschema::ValidationError<'_>) -> String {

@@ -7,11 +7,12 @@ mod texts;
 mod words;
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
+
+use rollbook_core::short_hash;
 
 pub use self::matches::{Hits, Match};
 pub use self::order::MatchOrder;
@@ -107,7 +108,7 @@ impl Search {
                 let found: Vec<_> =
                     passage.texts.iter().filter_map(|(it, text)| Some((*it, self.find(text, 0)?))).collect();
                 // A copy may be of another kind than its original, so this goes by all that matches.
-                hits.originals.extend(found.iter().filter(|_| !is_copy).map(|(_, (text, _))| hash(text)));
+                hits.originals.extend(found.iter().filter(|_| !is_copy).map(|(_, (text, _))| short_hash(text)));
                 let Some((field, (text, matched))) = found.into_iter().find(|(it, _)| self.wants(*it, &passage)) else {
                     continue;
                 };
@@ -115,7 +116,7 @@ impl Search {
                     continue;
                 }
                 let found = Match { text, matched, tool: passage.tool, inherited: is_copy, ..at(trace, record, field) };
-                if is_copy { hits.copies.push((hash(&found.text), found)) } else { hits.own.push(found) }
+                if is_copy { hits.copies.push((short_hash(&found.text), found)) } else { hits.own.push(found) }
             }
         }
         hits.own.reverse();
@@ -158,10 +159,4 @@ fn at(trace: &Trace, record: &Record, field: Field) -> Match {
         matched: 0..0,
         inherited: false,
     }
-}
-
-fn hash(text: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    hasher.finish()
 }

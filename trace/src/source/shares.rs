@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +13,7 @@ use petgraph::unionfind::UnionFind;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::os;
+use rollbook_core::{parallel, short_hash};
 use rollbook_sources::{SourceFile, Tie, ties_of_file, ties_of_prefix};
 use tempfile::NamedTempFile;
 
@@ -45,7 +45,7 @@ impl Default for ShareSize {
 /// each in memory.
 pub struct SharePlanner {
     files: FileList,
-    /// The hash of each name that a file has, with the file's number.
+    /// The hash of each name that a file has, with the file's number. A collision only keeps more files together.
     names: Vec<(u64, u32)>,
     /// The same for the names that a file follows, and for the paths that it is tied to.
     followed: Vec<(u64, u32)>,
@@ -125,8 +125,8 @@ impl SharePlanner {
             ties = Some(ties_of_file(&SourceFile::new(path, file.relative_name(), whole)));
         }
         let number = self.files.push(file, size)?;
-        self.fingerprints.push((hash(fingerprint), number));
-        self.identities.push((hash(file.path()), number));
+        self.fingerprints.push((short_hash(fingerprint), number));
+        self.identities.push((short_hash(file.path()), number));
         let copied = |tie| if let Tie::Opens(path) = tie { Tie::Path(path) } else { tie };
         ties.into_iter().flatten().for_each(|tie| self.tie(number, copied(tie)));
         Ok(None)
@@ -165,7 +165,7 @@ impl SharePlanner {
     fn examine(&mut self, numbers: &[u32], find: fn(&ListedFile, u64) -> Vec<Tie>) -> Result<()> {
         for numbers in numbers.chunks(FILES_AT_ONCE) {
             let files = numbers.iter().map(|number| self.files.get(*number)).collect::<Result<Vec<_>>>()?;
-            let found = crate::parallel::map(&files, |file| {
+            let found = parallel::map(&files, |file| {
                 let path = file.path();
                 let metadata = path.metadata().ok()?;
                 Some((file_fingerprint(&path)?, os::identity(&path, &metadata).ok()?, find(file, metadata.len())))
@@ -173,8 +173,8 @@ impl SharePlanner {
             for (number, (fingerprint, identity, ties)) in
                 numbers.iter().zip(found).filter_map(|(at, it)| Some((*at, it?)))
             {
-                self.fingerprints.push((hash(fingerprint), number));
-                self.identities.push((hash(identity), number));
+                self.fingerprints.push((short_hash(fingerprint), number));
+                self.identities.push((short_hash(identity), number));
                 ties.into_iter().for_each(|tie| self.tie(number, tie));
             }
         }
@@ -183,9 +183,9 @@ impl SharePlanner {
 
     fn tie(&mut self, number: u32, tie: Tie) {
         let (list, key) = match tie {
-            Tie::Name(name) => (&mut self.names, hash(name.as_str())),
-            Tie::Follows(name) => (&mut self.followed, hash(name)),
-            Tie::Path(path) => (&mut self.paths, hash(path)),
+            Tie::Name(name) => (&mut self.names, short_hash(name.as_str())),
+            Tie::Follows(name) => (&mut self.followed, short_hash(name)),
+            Tie::Path(path) => (&mut self.paths, short_hash(path)),
             Tie::Opens(_) | Tie::NeedsWholeFile => return,
         };
         if list.last() != Some(&(key, number)) {
@@ -229,7 +229,7 @@ impl SharePlanner {
         let mut first_there: HashMap<u64, Option<u32>> = self.paths.iter().map(|(path, _)| (*path, None)).collect();
         for number in 0..self.files.entries.len() as u32 {
             for place in self.files.get(number)?.path().ancestors() {
-                if let Some(first) = first_there.get_mut(&hash(place)) {
+                if let Some(first) = first_there.get_mut(&short_hash(place)) {
                     groups.union(*first.get_or_insert(number), number);
                     is_companion[number as usize] = true;
                 }
@@ -241,13 +241,6 @@ impl SharePlanner {
         self.names.iter().chain(&self.paths).for_each(|(_, number)| is_companion[*number as usize] = false);
         Ok(is_companion)
     }
-}
-
-/// Two keys with one hash only keep more files together than need be.
-fn hash(key: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    key.hash(&mut hasher);
-    hasher.finish()
 }
 
 /// The length to try after a prefix of `len` bytes was too short, unless there is no more to try.

@@ -6,10 +6,9 @@ use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::{BAD, GOOD, Line, WARN, count};
 use rollbook_trace::{Seq, Trace, workspace};
 
-use super::Arguments;
-use crate::agent::block_on;
+use super::{Arguments, INTERRUPTED};
+use crate::agent::block_on_until_signal;
 use crate::failure::{Failure, Result};
-use crate::signals::Signals;
 use crate::view::Out;
 use crate::view::divergence::{context, field, numbered, sides};
 use crate::{App, Status, sessions};
@@ -24,14 +23,8 @@ pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Op
     options.env = std::env::vars_os().collect();
     options.until = until;
     options.normalisers = arguments.ignoring.normalisers(app)?;
-    let report = block_on(async {
-        // Dropping the replay on a signal removes the scratch copy.
-        let mut signals = Signals::listen()?;
-        tokio::select! {
-            report = live::replay(trace, &options) => report.map_err(failure),
-            _ = signals.next() => Err(Failure::new("the replay was interrupted, so there is no verdict")),
-        }
-    })?;
+    // Dropping the replay on a signal removes the scratch copy.
+    let report = block_on_until_signal(live::replay(trace, &options), INTERRUPTED)?.map_err(failure)?;
     if arguments.json {
         app.out.json(&report);
     } else {

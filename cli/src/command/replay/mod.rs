@@ -13,6 +13,8 @@ use super::diff::IgnoreOptions;
 use crate::failure::Result;
 use crate::{App, Status, sessions};
 
+const INTERRUPTED: &str = "the replay was interrupted, so there is no verdict";
+
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("really").args(["live_tools", "redrive", "command"])))]
 #[command(group(clap::ArgGroup::new("in_a_copy").args(["live_tools", "redrive"])))]

@@ -8,12 +8,11 @@ use rollbook_replay::redrive::{self, AgentReport, Error, Options, Report};
 use rollbook_report::text::{BAD, DIM, GOOD, Line, WARN, count};
 use rollbook_trace::Trace;
 
-use super::Arguments;
-use crate::agent::block_on;
+use super::{Arguments, INTERRUPTED};
+use crate::agent::block_on_until_signal;
 use crate::command::serve::report::place;
 use crate::failure::{Failure, Result};
 use crate::sessions::SessionArgument;
-use crate::signals::Signals;
 use crate::view::Out;
 use crate::view::divergence::cause_and_sides;
 use crate::{App, Status};
@@ -41,14 +40,9 @@ pub(super) fn run(app: &mut App, trace: Trace, arguments: &Arguments) -> Result<
     options.env = std::env::vars_os().collect();
     options.timeout = Duration::from_secs(arguments.agent.timeout.into());
     options.normalisers = arguments.ignoring.normalisers(app)?;
-    let report = block_on(async {
-        // Dropping the replay on a signal ends the agent and removes the scratch copy.
-        let mut signals = Signals::listen()?;
-        tokio::select! {
-            report = redrive::replay(trace, &options) => report.map_err(|error| failure(error, &arguments.session)),
-            _ = signals.next() => Err(Failure::new("the replay was interrupted, so there is no verdict")),
-        }
-    })?;
+    // Dropping the replay on a signal ends the agent and removes the scratch copy.
+    let report = block_on_until_signal(redrive::replay(trace, &options), INTERRUPTED)?;
+    let report = report.map_err(|error| failure(error, &arguments.session))?;
     if arguments.json {
         app.out.json(&report);
     } else {

@@ -10,10 +10,9 @@ use rollbook_report::text::objects::place;
 use rollbook_runtime::{Agent, Imposed};
 use rollbook_trace::{Store, Trace, workspace};
 
-use crate::agent::block_on;
+use crate::agent::block_on_until_signal;
 use crate::command::step_copy;
 use crate::failure::{Failure, Result};
-use crate::signals::Signals;
 use crate::view::invocation;
 use crate::{App, sessions};
 
@@ -117,14 +116,9 @@ impl Request {
     }
 
     fn copy(&self, fork: &Fork, options: &files::Options, warnings: &mut Vec<String>) -> Result<StepCopy> {
-        let made = block_on(async {
-            // Dropping the work on a signal ends the recorded commands, and removes the copy.
-            let mut signals = Signals::listen()?;
-            tokio::select! {
-                made = StepCopy::at(&self.parent, fork.after(), options) => Ok(made),
-                _ = signals.next() => Err(Failure::new("interrupted while that step's files were made")),
-            }
-        })?;
+        // Dropping the work on a signal ends the recorded commands, and removes the copy.
+        let making = StepCopy::at(&self.parent, fork.after(), options);
+        let made = block_on_until_signal(making, "interrupted while that step's files were made")?;
         let copy = match made {
             // Whoever goes on from the end of a session is likely to be where that session left off.
             Err(error @ (files::Error::Differs { .. } | files::Error::Rebuild(_))) if self.at.is_none() => {

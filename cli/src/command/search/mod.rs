@@ -6,6 +6,7 @@ mod text;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rollbook_core::parallel;
 use rollbook_report::text::clean;
 use rollbook_trace::{
     Field, FlawKind, Hits, Match, MatchOrder, PatternError, Search, SearchOptions, Source, newest_first,
@@ -16,7 +17,6 @@ use unicode_width::UnicodeWidthStr;
 use self::reference::References;
 use self::text::Printer;
 use crate::failure::{Failure, Result};
-use crate::parallel;
 use crate::view::Meter;
 use crate::{App, Status, sessions};
 

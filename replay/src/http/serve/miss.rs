@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use rollbook_core::wire::diff::Part;
+use rollbook_sources::traffic::is_compaction_trigger;
 use rollbook_trace::event::{Event, Gap, ItemKind, Owner, Role};
 use rollbook_trace::{Entry, Inference, Result};
 use serde_json::{Value, json};
@@ -156,7 +157,7 @@ impl Recording {
             return Ok(Pair::whole(at, keys, &self.request_body(at)?, body));
         };
         let entries: Vec<_> =
-            self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)).collect();
+            self.trace.session().seen_by(inference).filter(|entry| !is_compaction_trigger(&entry.item.kind)).collect();
         let is_developers = |entry: &Entry| entry.item.kind == ItemKind::Message(Role::Developer);
         let mut recorded = Vec::new();
         let mut instructions = HashSet::new();

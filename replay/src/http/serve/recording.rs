@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rollbook_core::wire::gemini::Route;
 use rollbook_core::wire::{Request, Undecoded, Wire, diff};
+use rollbook_sources::traffic::is_compaction_trigger;
 use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner, Settings};
 use rollbook_trace::{Context, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 use serde_json::Value;
@@ -223,7 +224,7 @@ impl<'a> Loader<'a> {
                 if matches!(entry.item.kind, ItemKind::Result(_)) {
                     keys.ids.note_recorded(&json);
                 }
-                let is_trigger = keys::is_trigger(&entry.item.kind);
+                let is_trigger = is_compaction_trigger(&entry.item.kind);
                 let parts = if is_trigger { Vec::new() } else { keys.parts_of_item(&json, Side::Recorded) };
                 items.entry(thread.id).or_default().push(keys.keys_of(&parts));
             }

@@ -181,5 +181,5 @@ fn parse_assessment(output: &[Item]) -> Result<Assessment, Failure> {
     let text = layout::message_text(output);
     let excerpt = || layout::truncate(text.trim(), 0, 50);
     let unreadable = |_| Failure::new(FailureKind::Other, format!("its answer is no verdict: {:?}", excerpt()));
-    serde_json::from_str(layout::strip_code_fence(&text)).map_err(unreadable)
+    serde_json::from_str(rollbook_core::items::strip_code_fence(&text)).map_err(unreadable)
 }

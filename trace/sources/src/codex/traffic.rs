@@ -9,7 +9,7 @@ use rollbook_core::json::Object;
 
 pub use super::tools::call_kind;
 
-/// Whether an item asks the provider itself to compact.
+/// Whether an item asks the provider itself to compact. Only some sources have it in the context.
 pub fn is_compaction_trigger(kind: &ItemKind) -> bool {
     matches!(kind, ItemKind::Other(kind) if kind == "compaction_trigger")
 }

@@ -5,11 +5,11 @@
 //! the others. Texts stay JSON strings, with their escapes, so that a lone surrogate is still there to be found.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rollbook_core::event::{CallStatus, Role};
 use rollbook_core::items::image_url;
 use rollbook_core::json::{self, Object, Raw, quote};
+use rollbook_core::short_hash;
 
 use crate::items::as_string;
 
@@ -191,11 +191,11 @@ impl Message {
     /// What stays the same when a message is sent again.
     pub(super) fn fingerprint(&self) -> u64 {
         match self {
-            Self::System(content) => hash((0, content.text().trim())),
-            Self::User(content) => hash((1, content.text().trim(), &content.images)),
+            Self::System(content) => short_hash((0, content.text().trim())),
+            Self::User(content) => short_hash((1, content.text().trim(), &content.images)),
             Self::Reply(blocks, _) => fingerprint_of_reply(blocks),
-            Self::Result(output) => hash((3, &output.id, output.content.text().trim())),
-            Self::Unknown(role) => hash((4, role)),
+            Self::Result(output) => short_hash((3, &output.id, output.content.text().trim())),
+            Self::Unknown(role) => short_hash((4, role)),
         }
     }
 }
@@ -203,13 +203,7 @@ impl Message {
 /// A client may drop the reasoning, the text beside calls and the calls' ids, and may lay the arguments out anew.
 pub(super) fn fingerprint_of_reply(blocks: &[Block]) -> u64 {
     let names: Vec<_> = blocks.iter().filter_map(Block::call).map(|call| &call.name).collect();
-    hash((2, names.is_empty().then(|| Block::text_of(blocks).split_whitespace().collect::<String>()), names))
-}
-
-pub(super) fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    short_hash((2, names.is_empty().then(|| Block::text_of(blocks).split_whitespace().collect::<String>()), names))
 }
 
 pub(super) fn decoded(string: &str) -> Cow<'_, str> {

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use rollbook_core::Payload;
 use rollbook_core::event::{Failure, InferenceStatus, Response, SidePurpose};
 use rollbook_core::json::{self, quote};
+use rollbook_core::short_hash;
 
-use super::message::{Block, Call, Message, Output, decoded, fingerprint_of_reply, hash};
+use super::message::{Block, Call, Message, Output, decoded, fingerprint_of_reply};
 use crate::derived::At;
 use crate::transcript::Permission;
 
@@ -76,7 +77,7 @@ impl Request {
     pub(crate) fn links(&self) -> (Option<u64>, Option<u64>) {
         let with_reply = |before: u64, blocks: &[Block]| {
             let ids: Vec<_> = blocks.iter().filter_map(Block::call).map(|call| &call.id).collect();
-            hash((before, fingerprint_of_reply(blocks), ids))
+            short_hash((before, fingerprint_of_reply(blocks), ids))
         };
         let mut so_far = 0;
         let mut at_last_reply = None;
@@ -84,7 +85,7 @@ impl Request {
             so_far = match &**message {
                 Message::Reply(blocks, _) => *at_last_reply.insert(with_reply(so_far, blocks)),
                 Message::System(_) => so_far,
-                other => hash((so_far, other.fingerprint())),
+                other => short_hash((so_far, other.fingerprint())),
             };
         }
         let is_answered = self.response.status == InferenceStatus::Completed;

@@ -41,10 +41,9 @@ impl Detect for Head {
         if !mentions(start, "\"session.start\"") && !mentions(start, "\"user.message\"") {
             return Ok(None);
         }
-        let mut head = None;
-        lines::first_records(file, |number, record| {
+        lines::find_in_first(file, SNIFF_LINES, |record| {
             let data = record.object("data");
-            head = match record.str("type").as_deref() {
+            match record.str("type").as_deref() {
                 Some("session.start") => data.string("sessionId").map(|id| Self {
                     id,
                     started: record.str("timestamp").and_then(|time| Timestamp::parse(&time)),
@@ -54,10 +53,8 @@ impl Detect for Head {
                     Some(Self { id: id_in_path(file), ..Self::default() })
                 }
                 _ => None,
-            };
-            head.is_none() && number < SNIFF_LINES
-        })?;
-        Ok(head)
+            }
+        })
     }
 
     fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {

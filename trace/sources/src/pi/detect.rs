@@ -50,19 +50,16 @@ impl Detect for Head {
         if !["\"session\"", "\"parentId\""].iter().any(|sign| lines::mentions(start, sign)) {
             return Ok(None);
         }
-        let mut head = None;
-        lines::first_records(file, |number, record| {
+        lines::find_in_first(file, SNIFF_LINES, |record| {
             let has = |key| record.members().any(|(name, _)| name == key);
             match record.str("type").as_deref() {
-                Some("session") if has("id") && has("cwd") => head = Some(Head::of(&record)),
+                Some("session") if has("id") && has("cwd") => Some(Head::of(record)),
                 Some("message" | "model_change") if has("parentId") && has("timestamp") => {
-                    head = Some(Head { id: id_in(file.stem()).into(), ..Head::default() });
+                    Some(Head { id: id_in(file.stem()).into(), ..Head::default() })
                 }
-                _ => {}
+                _ => None,
             }
-            head.is_none() && number < SNIFF_LINES
-        })?;
-        Ok(head)
+        })
     }
 
     fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {

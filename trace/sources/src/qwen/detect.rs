@@ -50,12 +50,7 @@ impl Detect for Head {
         if !mentions(start, "\"parts\"") && !mentions(start, "\"systemPayload\"") {
             return Ok(None);
         }
-        let mut head = None;
-        lines::first_records(file, |number, record| {
-            head = Self::of(&record);
-            head.is_none() && number < SNIFF_LINES
-        })?;
-        Ok(head)
+        lines::find_in_first(file, SNIFF_LINES, Self::of)
     }
 
     fn ties(file: &SourceFile, start: &[u8], _: bool) -> Result<Vec<Tie>> {

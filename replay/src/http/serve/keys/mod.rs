@@ -395,11 +395,6 @@ pub(super) fn asks_for_summary(part: &Value) -> bool {
     part["type"] == "compaction_trigger" || text.to_lowercase().contains("summar")
 }
 
-/// Whether an item is the one that asks OpenAI to compact. Only some sources have it in the context.
-pub(super) fn is_trigger(kind: &ItemKind) -> bool {
-    matches!(kind, ItemKind::Other(kind) if kind == "compaction_trigger")
-}
-
 /// The key of a request to any other route.
 pub(super) fn other_route_key(keys: &Keys, method: &str, path: &str, body: &[u8], side: Side) -> Key {
     let path = keys.with_recorded_ids(path, side);

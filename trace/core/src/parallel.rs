@@ -1,6 +1,7 @@
 //! Maps over a list on all cores. Results arrive in the list's order, and memory use is bounded.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, PoisonError, mpsc};
 use std::time::Duration;
@@ -11,6 +12,8 @@ const BUDGET_BYTES: u64 = 256 << 20;
 const MAX_AHEAD: usize = 256;
 /// How long results gather before they are taken. Waking the caller for each small item would take a core from a worker.
 const GATHERING: Duration = Duration::from_millis(2);
+/// How many small items make a batch: few enough that a slow one holds up little else, and enough to be worth a thread.
+const BATCH: usize = 64;
 
 #[derive(Default)]
 struct Progress {
@@ -61,7 +64,7 @@ impl Drop for StopOnDrop<'_> {
 /// Does `work` on each of `items`, and gives the results to `take` in order, on this thread, until it fails.
 ///
 /// An item counts against the budget only while it is worked on, so a result should be small.
-pub(crate) fn in_order<I: Sync, T: Send, E>(
+pub fn in_order<I: Sync, T: Send, E>(
     items: &[I],
     bytes: impl Fn(&I) -> u64,
     work: impl Fn(&I) -> T + Sync,
@@ -100,6 +103,23 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
     })
 }
 
+/// What `work` gives for each batch of many small `items`, in their order.
+pub fn map_batches<I: Sync, T: Send>(items: &[I], work: impl Fn(&[I]) -> T + Sync) -> Vec<T> {
+    let batches: Vec<_> = items.chunks(BATCH).collect();
+    let mut results = Vec::with_capacity(batches.len());
+    let keep = |_: &_, result| {
+        results.push(result);
+        Ok::<_, Infallible>(())
+    };
+    let Ok(()) = in_order(&batches, |_| 0, |batch| work(batch), keep);
+    results
+}
+
+/// What `work` gives for each of many small `items`, in their order.
+pub fn map<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    map_batches(items, |batch| batch.iter().map(&work).collect::<Vec<_>>()).into_iter().flatten().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -122,6 +142,13 @@ mod tests {
         };
         assert_eq!(in_order(&items, |bytes| *bytes, work, take), Ok(()));
         assert_eq!(taken, items);
+    }
+
+    #[test]
+    fn a_map_gives_every_result_in_order() {
+        for len in [0, 1, BATCH, 10 * BATCH + 1] {
+            assert_eq!(map(&Vec::from_iter(0..len), |item| item + 1), Vec::from_iter(1..=len));
+        }
     }
 
     #[test]
