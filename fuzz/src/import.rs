@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rollbook_trace::resume::{Homes, repair};
 use rollbook_trace::{Source, Trace};
 
 use super::{choices, session};
@@ -26,12 +27,16 @@ pub(super) fn folder(input: &[u8]) -> bool {
         has_request |= !trace.session().inferences.is_empty();
         let report = session::examine(&trace);
         // Each of these reads the files again, so an input gets only one.
-        match rng.u8(..4) {
+        match rng.u8(..5) {
             0 => {
                 let state = source.read_state().unwrap();
                 assert_eq!((state.session(), state.flaws()), (trace.session(), trace.flaws()));
             }
             1 => same_when_stored(&trace, &scratch.path().join("copy.rollbook")),
+            2 => {
+                let homes = Homes { home: scratch.path().into(), cwd: scratch.path().into(), variable: |_| None };
+                let _ = repair(source, &homes, |url| Ok(url.into()));
+            }
             _ => {
                 let window = rng.u64(1..16) + trace.records().len() as u64 / 100;
                 assert_eq!(source.check(window).unwrap(), report, "window {window}");

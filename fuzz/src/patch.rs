@@ -5,10 +5,8 @@ use rollbook_machine::patch::parse::{self, Chunk, Line, Section};
 
 /// The input is a patch, a line `=====`, and the content of every file that it updates.
 pub(super) fn apply(input: &[u8]) -> bool {
-    const RULE: &[u8] = b"\n=====\n";
-    let end = memchr::memmem::find(input, RULE).unwrap_or(input.len());
-    let patch = String::from_utf8_lossy(&input[..end]);
-    let file = input.get(end + RULE.len()..).unwrap_or_default();
+    let (patch, file) = super::split(input);
+    let patch = String::from_utf8_lossy(patch);
     if let Ok(text) = std::str::from_utf8(file) {
         assert_replaces_one_line(text, super::choices(input).usize(..));
     }

@@ -1,4 +1,4 @@
-//! The three decoders of responses.
+//! The decoders of responses.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,13 @@ pub(super) fn decoded<'a>(wire: Wire, status: u16, chunks: impl IntoIterator<Ite
         decoder.push(chunk, &mut |delta| shown += &format!("{delta:?}"));
     }
     (decoder.finish(&Ending::Closed), shown)
+}
+
+/// The response to `inference` that `body` streams on the Responses wire.
+pub(super) fn response_to(inference: InferenceId, body: &[u8]) -> Response {
+    let mut decoder = Decoder::new(Wire::Responses, inference, Some(200));
+    decoder.push(body, &mut |_| {});
+    decoder.finish(&Ending::Closed)
 }
 
 /// The input is a body: a stream, a response that was not streamed, or an error.

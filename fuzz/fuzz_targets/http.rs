@@ -1,0 +1,2 @@
+#![no_main]
+rollbook_fuzz::fuzz_binary!();
