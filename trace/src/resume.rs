@@ -15,10 +15,13 @@ pub use rollbook_sources::resume::{Destination, FitImage, Homes, Said};
 use rollbook_sources::{AGENTS, Agent, SourceFile};
 use serde::Serialize;
 
+use crate::output::Draft;
 use crate::{Finding, Result, Rule, Severity, Source};
 
 /// One change can bring another fault to light, as a mended chain may show a call that has no result.
 const MAX_PASSES: usize = 4;
+/// How many files are written before the first of them gets its name. Each holds a descriptor until then.
+const MAX_DRAFTS: usize = 64;
 
 /// One way in which a new session differs from its source.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -62,18 +65,29 @@ pub struct NewSession {
 }
 
 impl NewSession {
-    /// Writes its files, which only the user can read. The root's comes last, so no agent finds half a session.
+    /// Writes its files, which only the user can read. None has a name until it is whole, and the root's gets its name
+    /// last, so no agent finds half a session.
     ///
     /// # Errors
     /// If a file cannot be written.
     pub fn write(&self) -> Result<()> {
-        for (file, path) in self.files.iter().rev() {
-            files::create_folder(files::folder_of(path))?;
-            let mut content = file.content().doing("read", &file.path)?;
-            files::replace(path, |new| std::io::copy(&mut content, new).doing("write", path))?;
+        for batch in self.files.rchunks(MAX_DRAFTS) {
+            let drafts = batch.iter().map(|(file, path)| draft_of(file, path)).collect::<Result<Vec<_>>>()?;
+            for (draft, (_, path)) in drafts.into_iter().zip(batch).rev() {
+                draft.publish(false).doing("write", path)?;
+            }
         }
         Ok(())
     }
+}
+
+/// The content of `file`, synced and ready to be named `path`.
+fn draft_of<'a>(file: &SourceFile, path: &'a Path) -> Result<Draft<'a>> {
+    files::create_folder(files::folder_of(path))?;
+    let mut content = file.content().doing("read", &file.path)?;
+    let draft = Draft::new(path).doing("create", path)?;
+    std::io::copy(&mut content, &mut draft.file()).and_then(|_| draft.file().sync_data()).doing("write", path)?;
+    Ok(draft)
 }
 
 /// An agent for which sessions can be written.

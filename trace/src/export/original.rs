@@ -58,7 +58,8 @@ impl Trace {
             }
             to_write.push((file, path));
         }
-        to_write.into_iter().try_for_each(|(file, path)| write(file, path, guard))?;
+        // The first file stands for the session, so a killed export must not leave it without the others.
+        to_write.into_iter().rev().try_for_each(|(file, path)| write(file, path, guard))?;
         Ok(paths)
     }
 }

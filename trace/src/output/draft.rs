@@ -7,13 +7,13 @@ use std::path::Path;
 use rollbook_core::files::folder_of;
 use rollbook_core::os;
 
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     file: File,
     target: &'a Path,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(target: &'a Path) -> io::Result<Self> {
+    pub(crate) fn new(target: &'a Path) -> io::Result<Self> {
         let file = match tempfile::tempfile_in(folder_of(target)) {
             Ok(file) => file,
             Err(error) if forbids_rename(&error) && os::check_writable(target).is_ok() => tempfile::tempfile()?,
@@ -28,14 +28,14 @@ impl<'a> Draft<'a> {
         self.target
     }
 
-    pub(super) fn file(&self) -> &File {
+    pub(crate) fn file(&self) -> &File {
         &self.file
     }
 
     /// Puts the content at the target. If the content had to be copied into another file, that file is returned.
     ///
     /// With `fills_empty_file`, an empty target is filled and not replaced, for a caller that holds it open.
-    pub(super) fn publish(self, fills_empty_file: bool) -> io::Result<Option<File>> {
+    pub(crate) fn publish(self, fills_empty_file: bool) -> io::Result<Option<File>> {
         self.file.sync_data()?;
         // From here on the draft may have a name, and would be left behind if a signal ended the process.
         let _held = os::HeldSignals::hold();

@@ -27,7 +27,7 @@ use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::os::{self, RealPath};
 
 use self::destination::Destination;
-use self::draft::Draft;
+pub(crate) use self::draft::Draft;
 pub use self::format::OutputFormat;
 use crate::{Digest, Source, Store, Trace};
 

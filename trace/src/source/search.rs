@@ -136,6 +136,9 @@ impl Search {
     }
 
     fn file_on_disk(&mut self, path: &Path, folder: Option<&Path>) -> Result<Refusal> {
+        if folder.is_some() && is_draft(path) {
+            return Ok(Some("it is a draft that a killed command left behind".into()));
+        }
         let metadata = path.metadata().doing("read", path)?;
         // Opening a pipe or a device could wait for ever.
         if !metadata.is_file() {
@@ -196,6 +199,12 @@ impl Search {
         self.unreadable.extend(errors);
         self.conclude(found, faults_before, "archive")
     }
+}
+
+/// Whether `path` has the temporary name of an output. Where a file cannot be written without a name, it may be half of one.
+fn is_draft(path: &Path) -> bool {
+    let random = path.file_name().and_then(|name| name.to_str()?.strip_prefix(".draft-"));
+    random.is_some_and(|random| random.len() == 6 && random.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
 fn require_session(path: &Path, refusal: Refusal) -> Result<()> {

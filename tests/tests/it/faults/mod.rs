@@ -5,8 +5,14 @@
 mod catalog;
 mod crowd;
 mod full_disk;
+#[cfg(target_os = "linux")]
+mod killed_writers;
 mod kills;
 mod read_only;
+#[cfg(target_os = "linux")]
+mod syncs;
+#[cfg(target_os = "linux")]
+mod tracer;
 
 use std::collections::BTreeSet;
 
