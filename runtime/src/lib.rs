@@ -71,6 +71,8 @@ pub use self::error::{Error, Result};
 pub use self::input::Input;
 pub use self::mcp::McpServer;
 pub use self::memory::{Memory, Note, Notes, PhaseFailure};
+#[cfg(unix)]
+pub use self::process::simulated;
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Provider};
 pub use self::secrets::Secrets;
 pub use self::tool::Tool;

@@ -15,6 +15,8 @@ mod output;
 pub(crate) mod piped;
 #[cfg(unix)]
 mod sandboxes;
+#[cfg(unix)]
+pub mod simulated;
 #[cfg(all(test, unix))]
 pub(crate) mod tests;
 #[cfg(windows)]

@@ -10,13 +10,17 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use super::Command;
-use super::helper::{self, Helper, Request, Started};
+use super::helper::{self, Helper, Link, Request, Started};
 use crate::sandbox::{Isolation, Placeholders, Plan, Sandbox, Undo};
 
 /// How many sandboxes may wait for a command. Each approved set of extra permissions is a policy of its own.
 const MAX_IDLE: usize = 8;
 
+/// Starts the far end of a new sandbox.
+type Launch = Box<dyn Fn() -> io::Result<Link> + Send>;
+
 pub(super) struct Sandboxes {
+    launch: Launch,
     /// Oldest first.
     helpers: Vec<Helper>,
     /// The namespaces of each policy's loopback.
@@ -28,7 +32,11 @@ pub(super) struct Sandboxes {
 
 impl Sandboxes {
     pub(super) fn new(private: PathBuf) -> Self {
-        Self { helpers: Vec::new(), networks: BTreeMap::new(), undo: Undo::new(private), undone: None }
+        Self::launching(private, Box::new(Link::launch))
+    }
+
+    pub(super) fn launching(private: PathBuf, launch: Launch) -> Self {
+        Self { launch, helpers: Vec::new(), networks: BTreeMap::new(), undo: Undo::new(private), undone: None }
     }
 
     /// Starts `command` in the sandbox that it brings, or else in the one that its confinement calls for.
@@ -75,7 +83,7 @@ impl Sandboxes {
             true => self.networks.entry(sandbox.policy.clone()).or_insert_with(helper::new_network),
             false => &[],
         };
-        let helper = Helper::open(sandbox, placeholders, network, self.undo.existing_folder())?;
+        let helper = Helper::open((self.launch)()?, sandbox, placeholders, network, self.undo.existing_folder())?;
         Ok(self.helpers.push_mut(helper))
     }
 

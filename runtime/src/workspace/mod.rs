@@ -23,5 +23,5 @@ mod within;
 
 pub use self::scratch::{Commit, Guest, GuestCommand, GuestSetup, PrivateMounts, Project, ProjectCopy, Scratch, Shell};
 pub(crate) use self::watch::Watcher;
-pub use self::watch::{PackedSnapshot, SnapshotPoint};
+pub use self::watch::{PackedSnapshot, SnapshotPoint, Snapshotter};
 pub use crate::sandbox::Writes;

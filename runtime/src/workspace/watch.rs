@@ -11,7 +11,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -32,7 +32,7 @@ use super::reading::Scan;
 use super::scan::Scanner;
 use crate::process::Processes;
 use crate::sync::lock;
-use crate::{Error, Result, Rules, Secrets};
+use crate::{Error, Result, Rules, Secrets, Snapshots};
 
 /// A scan is old after this long, or after ten times what it costs if that is more.
 const MAX_SCAN_AGE: Duration = Duration::from_millis(200);
@@ -53,14 +53,8 @@ pub enum SnapshotPoint<'a> {
 pub struct PackedSnapshot {
     pub(crate) snapshot: Snapshot,
     pub(crate) blobs: Vec<Packed>,
-    pub(crate) warning: Option<String>,
-}
-
-impl PackedSnapshot {
-    /// A snapshot, the blobs that its parts name, and a warning to log after it.
-    pub fn new(snapshot: Snapshot, blobs: Vec<Packed>, warning: Option<String>) -> Self {
-        Self { snapshot, blobs, warning }
-    }
+    /// A warning to log after it.
+    pub warning: Option<String>,
 }
 
 /// What one scan gave, and when it began.
@@ -117,18 +111,11 @@ impl Watcher {
         let all = own.chain(setup.surroundings.unreadable.iter().cloned());
         let excluded: Vec<_> = all.filter(|path| path.starts_with(&root) && *path != root).collect();
         let backups = Backups::new(&root, limits, excluded.clone(), store, id);
-        let ignored = MetadataWatcher::new(&root, limits.max_files, excluded.clone());
-        let scanner = Scanner::new(&root, limits, secrets.clone(), excluded);
         let past =
             past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
         Some(Self {
+            snapshotter: Arc::new(Mutex::new(Snapshotter::new(&root, limits, secrets, excluded, past))),
             root,
-            snapshotter: Arc::new(Mutex::new(Snapshotter {
-                scanner,
-                ignored,
-                past: past.and_then(last_files),
-                warned: false,
-            })),
             pending: None,
             scanned_at: None,
             has_begun: false,
@@ -325,7 +312,7 @@ fn unfinished_calls(trace: &Trace) -> BTreeSet<CallId> {
 }
 
 /// Turns each scan into a snapshot.
-struct Snapshotter {
+pub struct Snapshotter {
     scanner: Scanner,
     ignored: MetadataWatcher,
     /// What the first scan is compared with.
@@ -334,7 +321,24 @@ struct Snapshotter {
 }
 
 impl Snapshotter {
-    fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<PackedSnapshot>> {
+    /// It leaves out the paths in `excluded`, and compares its first scan with the last snapshot of `past`.
+    pub fn new(
+        root: &Path,
+        limits: &Snapshots,
+        secrets: &Secrets,
+        excluded: Vec<PathBuf>,
+        past: Option<&Trace>,
+    ) -> Self {
+        let ignored = MetadataWatcher::new(root, limits.max_files, excluded.clone());
+        let scanner = Scanner::new(root, limits, secrets.clone(), excluded);
+        Self { scanner, ignored, past: past.and_then(last_files), warned: false }
+    }
+
+    /// Everything at first, and later what has changed, if anything has. `calls` may have made the changes.
+    ///
+    /// # Errors
+    /// If the files cannot be packed.
+    pub fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<PackedSnapshot>> {
         let whole = self.scanner.is_new();
         let mut scan = self.scanner.scan(Some(Packer::new(whole)))?;
         let was_complete = self.ignored.is_complete();

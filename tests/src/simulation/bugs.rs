@@ -1,4 +1,5 @@
-//! Bugs to plant, which show that each oracle can fail. None of them is in the product's code.
+//! Ways in which the simulation's own disk, world and user can break a promise, which show that an oracle can fail.
+//! The bugs for the product's code are in `tests/planted`.
 
 use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_trace::event::Event;

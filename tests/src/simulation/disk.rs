@@ -112,9 +112,10 @@ impl Disk {
         Ok(trace)
     }
 
-    /// Becomes a durable copy of its first `events` events, as a store makes one for a fork.
-    pub(super) fn keep_events(&self, mut events: usize) {
+    /// Comes to hold the first `events` events of `log`, durably.
+    pub(super) fn replace(&self, log: Vec<u8>, mut events: usize) {
         let mut state = self.state();
+        state.bytes = log;
         let mut end = HEADER_BYTES;
         while events > 0 {
             let header = &state.bytes[end..];

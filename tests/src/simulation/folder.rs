@@ -1,31 +1,45 @@
-//! A working folder in memory, and snapshots of it that the real packer makes.
+//! A real working folder, and what is known to be in it. The real scanner takes its snapshots.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use fastrand::Rng;
-use rollbook_core::build;
-use rollbook_runtime::workspace::PackedSnapshot;
-use rollbook_trace::event::{Change, FileChange, Snapshot};
-use rollbook_trace::workspace::{Entry, Kind, Packer};
-use rollbook_trace::{CallId, Digest, Seq};
+use tempfile::TempDir;
 
 use super::Bug;
 
-/// Few names and few contents, so that both come back and a blob is named again after a crash.
-const NAMES: [&str; 3] = ["Makefile", "new", "notes"];
-const CONTENTS: [&str; 4] = ["", "text\n", "all:\n\ttrue\n", "é output\n"];
+/// Few names and few contents, so that both come back and a blob is named again after a crash. Two have the same size.
+const NAMES: [&str; 3] = ["Makefile", "new", "src/notes"];
+const CONTENTS: [&str; 4] = ["", "text\n", "note\n", "é output\n"];
+/// It overrides whatever the user of this machine ignores everywhere.
+const IGNORE_NOTHING: (&str, &str) = (".gitignore", "!*\n");
 
 /// The content of each file.
 pub(super) type Files = BTreeMap<&'static str, &'static str>;
 
-#[derive(Default)]
+/// A new folder, in memory where the system has such a place, since a sync costs nothing there.
+pub(super) fn scratch() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).expect("a temporary folder")
+}
+
 pub(super) struct Folder {
     pub(super) files: Files,
-    /// The files at the last snapshot.
-    seen: Files,
+    /// What is on the disk. Most histories take no snapshot, so files are written only for one.
+    written: Files,
+    root: Option<TempDir>,
+}
+
+impl Default for Folder {
+    fn default() -> Self {
+        Self { files: [IGNORE_NOTHING].into(), written: Files::new(), root: None }
+    }
 }
 
 impl Folder {
+    pub(super) fn root(&mut self) -> &Path {
+        self.root.get_or_insert_with(scratch).path()
+    }
+
     pub(super) fn change(&mut self, rng: &mut Rng) {
         let name = NAMES[rng.usize(..NAMES.len())];
         match CONTENTS.get(rng.usize(..=CONTENTS.len())) {
@@ -34,45 +48,18 @@ impl Folder {
         };
     }
 
-    /// Everything, as of an earlier event, if `whole` names one. Otherwise what has changed, if anything has.
-    pub(super) fn snapshot(
-        &mut self,
-        whole: Option<Seq>,
-        by: Option<CallId>,
-        warning: Option<String>,
-        bug: Option<Bug>,
-    ) -> Option<PackedSnapshot> {
-        if whole.is_none() && self.files == self.seen {
-            return None;
+    /// Brings the disk up to date, and says whether that changed anything.
+    pub(super) fn write(&mut self, bug: Option<Bug>) -> bool {
+        let root = self.root().to_owned();
+        for (name, content) in self.files.iter().filter(|(name, content)| self.written.get(*name) != Some(content)) {
+            let path = root.join(name);
+            let folder = path.parent().expect("a folder");
+            std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, content)).expect("a file");
         }
-        let mut snapshot = Snapshot::default();
-        let mut packer = Packer::new(whole.is_some());
-        for name in NAMES {
-            let was = self.seen.get(name);
-            let now = self.files.get(name);
-            let hash = now.map(|content| Digest::of(content.as_bytes()));
-            let (change, kind) = match (was, now) {
-                (_, None) => (Change::Delete, Kind::Gone),
-                (None, _) => (Change::Add, Kind::File),
-                _ => (Change::Update, Kind::File),
-            };
-            snapshot.changes.extend((was != now).then(|| build!(FileChange { hash, ..FileChange::new(name, change) })));
-            let is_listed = if whole.is_some() { now.is_some() } else { was != now };
-            if is_listed && (now.is_some() || bug != Some(Bug::MissedRemoval)) {
-                let mut entry = Entry::bare(name.into(), kind, 0o644);
-                let content = now.copied().unwrap_or_default();
-                entry.size = content.len() as u64;
-                entry.hash = hash;
-                packer.add(&entry, content.as_bytes()).expect("memory");
-            }
+        let removed = self.written.keys().filter(|name| !self.files.contains_key(*name));
+        for name in removed.filter(|_| bug != Some(Bug::MissedRemoval)) {
+            std::fs::remove_file(root.join(name)).expect("a file");
         }
-        self.seen.clone_from(&self.files);
-        let (parts, blobs) = packer.finish().expect("memory");
-        snapshot.as_of = whole;
-        snapshot.whole = whole.is_some();
-        snapshot.parts = parts;
-        snapshot.all_ignored_watched = Some(true);
-        snapshot.calls.extend(by);
-        Some(PackedSnapshot::new(snapshot, blobs, warning))
+        std::mem::replace(&mut self.written, self.files.clone()) != self.files
     }
 }

@@ -1,12 +1,12 @@
 //! One history: up to four processes that write a session in turn, and what ends each.
 
 use fastrand::Rng;
-use rollbook_core::build;
 use rollbook_core::log::Log;
 use rollbook_replay::fork::{self, Change, Fork};
 use rollbook_runtime::driver::{Driver, Report, World};
 use rollbook_runtime::{Error, Secrets};
-use rollbook_trace::{Seq, Timestamp, Trace};
+use rollbook_trace::event::Event;
+use rollbook_trace::{Seq, Store, Timestamp, Trace};
 
 use super::disk::Disk;
 use super::ledger::Ledger;
@@ -93,16 +93,14 @@ impl Lives {
             Err(fork::Error::Empty) => return Ok(false),
             planned => planned.map_err(|error| (Oracle::Resumes, format!("no fork at event {event}: {error}")))?,
         };
-        self.disk.keep_events(trace.records().partition_point(|record| record.seq <= fork.after()));
+        let (log, mut forked) = written(&fork).map_err(|error| (Oracle::Resumes, format!("no fork: {error}")))?;
+        // The fork's own event is appended again, without the random id and the real time that it has.
+        self.disk.replace(log, trace.records().partition_point(|record| record.seq <= fork.after()));
         self.disk.fail_after(None, 0);
         let read = || self.disk.recover()?.ok_or((Oracle::Resumes, "a fork is empty".to_owned()));
-        let parent = trace.session().id.clone();
-        let forked = build!(Event::Forked {
-            id: format!("{parent}-fork"),
-            forked_from: parent,
-            history: Vec::new(),
-            behaviour: Some(rollbook_machine::BEHAVIOUR)
-        });
+        if let Event::Forked { id, forked_from, .. } = &mut forked {
+            *id = format!("{forked_from}-fork");
+        }
         let written = read()?
             .continue_log(self.disk.clone())
             .and_then(|mut log| log.append(Some(Timestamp(self.ledger.now)), forked).and_then(|_| log.sync()));
@@ -122,7 +120,7 @@ impl Lives {
         let log = past.map_or_else(|| Ok(Log::new(disk.clone())), |trace| trace.continue_log(disk.clone()));
         let log = log.map_err(|error| (Oracle::Resumes, error.to_string()))?;
         let repeated = ledger.last_command.take();
-        let world = Simulated::new(rng.fork(), disk.clone(), ledger, part, options.bug, dies);
+        let world = Simulated::new(rng.fork(), disk.clone(), ledger, part, past, options.bug, dies);
         let secrets = Secrets::default();
         let setup = &part.setup;
         let opened = match past {
@@ -155,6 +153,18 @@ impl Lives {
             _ => disk.cut_power(rng),
         });
         Ok(())
+    }
+}
+
+/// The log that a real store has for `fork`, and the event that follows those of its parent.
+fn written(fork: &Fork) -> Result<(Vec<u8>, Event), Box<dyn std::error::Error>> {
+    let home = super::folder::scratch();
+    let store = Store::new(home.path());
+    let log = std::fs::read(store.find(&fork.write(&store)?)?.path())?;
+    let trace = Trace::from_bytes("fork", log.clone())?;
+    match trace.records() {
+        [.., inherited, own] if inherited.seq == fork.after() => Ok((log, own.event.clone())),
+        _ => Err(format!("it does not go on from event {}", fork.after()).into()),
     }
 }
 

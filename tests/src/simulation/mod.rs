@@ -1,10 +1,11 @@
 //! The real machine, driver and log in a world that one seed makes up.
 //!
 //! The seed chooses a session's settings, the model's replies, the provider's faults, the order in which effects end,
-//! what the user, hooks and the reviewer say, failed writes, crashes and forks. Whatever it chooses, each [`Oracle`]
+//! what the user, hooks and the reviewer say, a helper's faults, failed writes, crashes and forks. Whatever it chooses, each [`Oracle`]
 //! must hold. `docs/internals/simulation.md` says how to run it.
 
 mod bugs;
+mod commands;
 mod disk;
 mod folder;
 mod ledger;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use rollbook_trace::event::{Access, CallStatus, Event, HookPoint, HookVerdict, Origin, Outcome, Owner, Requester};
-use rollbook_trace::{Rule, Severity, Trace, check};
+use rollbook_trace::{Rule, Severity, Trace, check, workspace};
 
 use super::ledger::Ledger;
 use super::setups::Kind;
@@ -20,6 +20,8 @@ pub enum Oracle {
     Durable,
     /// No command or hook starts twice.
     Once,
+    /// A command runs in its own sandbox and its result says what became of it, whatever happens to a helper.
+    Truthful,
     /// The log replays exactly.
     Replays,
     /// No rule of `check` finds an error, and no request breaks the prompt cache without a reason.
@@ -119,7 +121,9 @@ fn files(trace: &Trace, ledger: &Ledger, rng: &mut Rng) -> Judged {
         let is_kept = |(name, content): (&&str, &&str)| {
             tree.read(name.as_ref()).is_ok_and(|kept| kept.is_some_and(|kept| kept == content.as_bytes()))
         };
-        if tree.entries().count() != files.len() || !files.iter().all(is_kept) {
+        if tree.entries().filter(|entry| entry.kind != workspace::Kind::Folder).count() != files.len()
+            || !files.iter().all(is_kept)
+        {
             let kept = Vec::from_iter(tree.entries());
             return Err((Oracle::Files, format!("at event {seq} the files were {files:?}, and the log has {kept:?}")));
         }

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
-use rollbook_machine::Effect;
 use rollbook_machine::cell::Pause;
+use rollbook_machine::tool::Action;
+use rollbook_machine::{Effect, Job};
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::Engine;
 use rollbook_runtime::driver::{Report, World};
-use rollbook_runtime::workspace::{PackedSnapshot, SnapshotPoint};
-use rollbook_runtime::{Consent, Error, Outgoing};
+use rollbook_runtime::workspace::{PackedSnapshot, SnapshotPoint, Snapshotter};
+use rollbook_runtime::{Consent, Error, Outgoing, Secrets};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Owner, Record, Requester, Scope};
-use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
+use rollbook_trace::{CallId, InferenceId, Seq, Timestamp, Trace};
 
+use super::commands::Commands;
 use super::disk::Disk;
 use super::folder::Files;
 use super::ledger::Ledger;
@@ -37,18 +39,23 @@ pub(super) struct Simulated<'a> {
     rng: Rng,
     disk: Disk,
     part: &'a Part,
+    /// The session as this process found it.
+    past: Option<&'a Trace>,
     bug: Option<Bug>,
     /// Whether a snapshot may fail, which ends the process.
     may_fail: bool,
     provider: FakeProvider,
     owners: BTreeMap<InferenceId, Owner>,
     cells: BTreeMap<CallId, Engine>,
+    commands: Commands,
     latest_process: u64,
     latest_nested_call: Option<Seq>,
     /// What each effect under way has still to report, in order.
     pending: Vec<(Seq, VecDeque<Report>)>,
-    /// The files of each snapshot that has not been acknowledged yet. `None` until the first is taken.
-    taken: Option<VecDeque<Files>>,
+    /// `None` until the first snapshot is taken.
+    snapshotter: Option<Snapshotter>,
+    /// The files of each snapshot that has not been acknowledged yet.
+    taken: VecDeque<Files>,
     last_acknowledged: Option<Seq>,
     last_input: Seq,
 }
@@ -59,6 +66,7 @@ impl<'a> Simulated<'a> {
         disk: Disk,
         ledger: &'a mut Ledger,
         part: &'a Part,
+        past: Option<&'a Trace>,
         bug: Option<Bug>,
         may_fail: bool,
     ) -> Self {
@@ -67,15 +75,18 @@ impl<'a> Simulated<'a> {
             rng,
             disk,
             part,
+            past,
             bug,
             may_fail,
             provider: FakeProvider::new(Default::default()),
             owners: BTreeMap::new(),
             cells: BTreeMap::new(),
+            commands: Commands::default(),
             latest_process: 0,
             latest_nested_call: None,
             pending: Vec::new(),
-            taken: None,
+            snapshotter: None,
+            taken: VecDeque::new(),
             last_acknowledged: None,
             last_input: Seq::default(),
         }
@@ -130,19 +141,23 @@ impl<'a> Simulated<'a> {
         model::carry(&mut self.rng, inference, served, self.ledger)
     }
 
-    fn run(&mut self, call: CallId, tool: &str) -> VecDeque<Report> {
+    fn run(&mut self, call: CallId, job: &Job) -> VecDeque<Report> {
         // Some are long enough to be cut for the model.
         let most_lines = if self.rng.u8(0..5) == 0 { 150 } else { 8 };
         let output = "é output\n".repeat(self.rng.usize(..most_lines));
         let mut result = CallResult::new(CallStatus::Succeeded, output.as_str());
-        match (self.rng.u8(0..8), tool) {
-            (code, _) if tool.starts_with("mcp__") => {
+        match (self.rng.u8(0..8), &job.action) {
+            (code, Action::Mcp { .. }) => {
                 let status = if code < 2 { CallStatus::Failed } else { CallStatus::Succeeded };
                 let json = serde_json::json!({"content": [{"type": "text", "text": output}], "isError": code < 2});
                 result = CallResult::new(status, json.to_string().as_str());
             }
-            (_, "view_image") => result.images.push(IMAGE.into()),
-            (0 | 1, "exec_command") => (result.process, self.latest_process) = (Some(call.0.0), call.0.0),
+            (_, Action::ViewImage { .. }) => result.images.push(IMAGE.into()),
+            (_, Action::Exec(_)) => {
+                result = self.commands.exec(call.0.0, job, &output, &mut self.rng, self.ledger);
+                self.latest_process = result.process.unwrap_or(self.latest_process);
+            }
+            (_, Action::WriteStdin(input)) => result = self.commands.write_stdin(input, &mut self.rng, self.ledger),
             (code, _) => result = CallResult::exited(i32::from(code < 4), output.as_str()),
         }
         let mut reports = VecDeque::from([Report::Output { call, bytes: output.into() }]);
@@ -179,7 +194,7 @@ impl World for Simulated<'_> {
                     self.starts_once("call", call.0);
                     self.ledger.last_command = (self.bug == Some(Bug::RepeatedCommand)).then(|| effect.clone());
                 }
-                self.run(*call, &job.tool)
+                self.run(*call, job)
             }
             Effect::Hook { hook, job } => {
                 self.starts_once("hook", hook.0);
@@ -210,8 +225,8 @@ impl World for Simulated<'_> {
                 continue;
             }
             *reports = match reports.pop_back() {
-                Some(Report::Finished { call, .. }) => {
-                    [Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() }].into()
+                Some(Report::Finished { call, result }) => {
+                    [Report::Finished { call, result: self.commands.cancel(&result, self.ledger).into() }].into()
                 }
                 Some(Report::Paused { step, .. }) => [Report::Paused { step, pause: Pause::stopped().into() }].into(),
                 _ => VecDeque::new(),
@@ -221,7 +236,7 @@ impl World for Simulated<'_> {
 
     /// Everything when the process starts to work, and then what each call changes.
     fn snapshots(&mut self, moment: SnapshotPoint<'_>) -> Result<Vec<PackedSnapshot>, Error> {
-        let (whole, by) = match (moment, &self.taken) {
+        let (as_of, by) = match (moment, &self.snapshotter) {
             _ if !self.part.setup.settings.snapshots.enabled => return Ok(Vec::new()),
             (SnapshotPoint::Decided { records, is_busy: true, .. }, None) => {
                 (records.first().map(|record| record.seq), None)
@@ -234,10 +249,19 @@ impl World for Simulated<'_> {
         }
         let folder = &mut self.ledger.folder;
         folder.change(&mut self.rng);
-        let warning = (self.rng.u8(0..10) == 0).then(|| "the folder is too large".into());
-        let taken = folder.snapshot(whole, by, warning, self.bug);
-        self.taken.get_or_insert_default().extend(taken.is_some().then(|| folder.files.clone()));
-        Ok(Vec::from_iter(taken))
+        let has_changed = folder.write(self.bug);
+        let limits = &self.part.setup.settings.snapshots;
+        let first = || Snapshotter::new(folder.root(), limits, &Secrets::default(), Vec::new(), self.past);
+        let taken = self.snapshotter.get_or_insert_with(first).take(as_of, by.into_iter().collect());
+        let Some(mut taken) = taken.expect("memory") else {
+            if has_changed {
+                self.ledger.fail(Oracle::Files, "a scan misses a change".into());
+            }
+            return Ok(Vec::new());
+        };
+        taken.warning = (self.rng.u8(0..10) == 0).then(|| "the folder is too large".into());
+        self.taken.push_back(folder.files.clone());
+        Ok(vec![taken])
     }
 
     fn committed(&mut self, record: &Record) {
@@ -250,7 +274,7 @@ impl World for Simulated<'_> {
             }
             Event::InputReceived { .. } => self.last_input = record.seq,
             Event::SnapshotTaken { .. } => {
-                let files = self.taken.as_mut().and_then(VecDeque::pop_front).expect("only the world takes snapshots");
+                let files = self.taken.pop_front().expect("only the world takes snapshots");
                 self.ledger.snapshots.insert(record.seq, files);
             }
             _ => {}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Mutex;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -30,6 +31,9 @@ const REACHED: &str = "\
     turn completed, turn failed, turn interrupted, turn unfinished, steering, exit, exit during a turn
     call denied, call failed, call interrupted, call invalid, call outcome_unknown
     tool apply_patch, tool exec_command, tool write_stdin, tool view_image, tool request_user_input, tool find, tool save
+    sandbox that does not start, helper that refuses, helper that stalls, helper that answers late
+    helper dying before its answer, helper dying under a command, helper dying between commands
+    keeper dying under a command, running command cancelled
     approval approved, approval denied, approval aborted, approval for turn, approval for session, approval for rule
     approval by user, approval by reviewer, approval by program, approval by hook
     tool spawn_agent, tool send_input, tool wait_agent, tool close_agent, event result_delivered, child of a child
@@ -59,6 +63,56 @@ fn tell(text: &str) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
+/// What the histories so far have shown.
+#[derive(Default)]
+struct Tally {
+    /// How many had each feature and fault.
+    reached: BTreeMap<String, u64>,
+    events: usize,
+    failures: Vec<String>,
+}
+
+impl Tally {
+    fn add(&mut self, seed: u64, outcome: Result<History, Failure>) {
+        match outcome {
+            Ok(history) => {
+                self.events += history.trace.records().len();
+                history.reached.into_iter().for_each(|what| *self.reached.entry(what).or_default() += 1);
+            }
+            Err(Failure { oracle, detail, log }) => {
+                let line = format!("{oracle:?}: {}", repeat(seed));
+                tell(&line);
+                if self.failures.len() < TOLD {
+                    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed-{seed}.log"));
+                    std::fs::write(&path, log).unwrap();
+                    tell(&format!("{detail}\nits log is {}", path.display()));
+                }
+                self.failures.push(line);
+            }
+        }
+    }
+}
+
+/// Runs `seeds` on all cores.
+fn run_all(seeds: Range<u64>, stops_at_failure: bool) -> Tally {
+    let waiting = Mutex::new(seeds);
+    let tally = Mutex::new(Tally::default());
+    let next_seed = || waiting.lock().unwrap().next();
+    let work = || {
+        while let Some(seed) = next_seed() {
+            let outcome = simulate(seed, Options::default());
+            let mut tally = tally.lock().unwrap();
+            tally.add(seed, outcome);
+            if stops_at_failure && !tally.failures.is_empty() {
+                break;
+            }
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
+    tally.into_inner().unwrap()
+}
+
 #[test]
 fn every_history_resumes_replays_and_starts_no_command_twice() {
     let chosen = std::env::var("SEEDS").ok().map(|text| {
@@ -66,27 +120,7 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
         range.filter(|range: &Range<u64>| !range.is_empty()).expect("SEEDS is FROM..TO, such as 0..1000")
     });
     let seeds = chosen.clone().unwrap_or(FIXED);
-    let mut reached = BTreeMap::<String, u64>::new();
-    let mut events = 0;
-    let mut failures = Vec::new();
-    for seed in seeds.clone() {
-        match simulate(seed, Options::default()) {
-            Ok(history) => {
-                events += history.trace.records().len();
-                history.reached.into_iter().for_each(|what| *reached.entry(what).or_default() += 1);
-            }
-            Err(Failure { oracle, detail, log }) => {
-                let line = format!("{oracle:?}: {}", repeat(seed));
-                tell(&line);
-                if failures.len() < TOLD {
-                    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed-{seed}.log"));
-                    std::fs::write(&path, log).unwrap();
-                    tell(&format!("{detail}\nits log is {}", path.display()));
-                }
-                failures.push(line);
-            }
-        }
-    }
+    let Tally { reached, events, failures } = run_all(seeds.clone(), chosen.is_none());
     let tried = seeds.end - seeds.start;
     if chosen.is_some() {
         tell(&format!(
@@ -95,13 +129,13 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
         ));
         reached.iter().for_each(|(what, histories)| tell(&format!("{histories:>8}  {what}")));
     }
-    assert!(failures.is_empty(), "{} of {tried} histories failed:\n{}", failures.len(), failures.join("\n"));
+    assert!(failures.is_empty(), "these histories failed:\n{}", failures.join("\n"));
     let missing: Vec<_> = REACHED.split([',', '\n']).map(str::trim).filter(|it| !reached.contains_key(*it)).collect();
     assert!(chosen.is_some() || missing.is_empty(), "no history had {missing:?}");
 }
 
 #[test]
-fn each_planted_bug_is_caught_by_its_oracle() {
+fn each_oracle_fails_in_a_world_that_breaks_its_promise() {
     for (bug, oracle) in [
         (Bug::MissingSync, Oracle::Kept),
         (Bug::LateSync, Oracle::Durable),

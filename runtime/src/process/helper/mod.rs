@@ -13,6 +13,7 @@
 mod entry;
 mod message;
 mod serve;
+pub(super) mod stand_in;
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener};
@@ -20,7 +21,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -56,12 +57,43 @@ pub(super) struct Started {
     pub in_use: InUse,
 }
 
+/// What is at the far end of a helper's sockets: the sandbox's keeper, or a [`stand_in`].
+trait Peer: Send {
+    /// Rollbook is about to wait for it. A process needs no telling.
+    fn let_answer(&self) {}
+    /// Collects it, once it has ended.
+    fn wait(&mut self);
+}
+
+impl Peer for Child {
+    fn wait(&mut self) {
+        _ = Child::wait(self);
+    }
+}
+
+/// Rollbook's ends of a sandbox that has not been set up yet.
+pub(super) struct Link {
+    control: UnixStream,
+    lifeline: UnixStream,
+    peer: Box<dyn Peer>,
+    errors: Option<ChildStderr>,
+}
+
+impl Link {
+    /// Starts a sandbox's keeper.
+    pub(super) fn launch() -> io::Result<Self> {
+        let (lifeline, keepers_end) = UnixStream::pair()?;
+        let (control, mut keeper) = spawn(entry::KEEPER, OwnedFd::from(keepers_end).into())?;
+        Ok(Self { control, lifeline, errors: keeper.stderr.take(), peer: Box::new(keeper) })
+    }
+}
+
 /// A running sandbox. Dropping it ends all that is in it, and blocks until that is gone.
 pub(super) struct Helper {
     pub sandbox: Sandbox,
     control: UnixStream,
     lifeline: UnixStream,
-    keeper: Child,
+    peer: Box<dyn Peer>,
     in_use: InUse,
     placeholders: Placeholders,
 }
@@ -69,6 +101,7 @@ pub(super) struct Helper {
 impl Helper {
     /// Sets `sandbox` up. If it is to have a loopback and is given no `network` to join, it makes its own.
     pub(super) fn open(
+        Link { control, lifeline, peer, errors }: Link,
         sandbox: Sandbox,
         placeholders: Placeholders,
         network: &[OwnedFd],
@@ -80,15 +113,12 @@ impl Helper {
             placeholders: placeholders.paths().collect(),
             undo_folder: undo_folder.map(Into::into),
         };
-        let (lifeline, keepers_end) = UnixStream::pair()?;
-        let (control, mut keeper) = spawn(entry::KEEPER, OwnedFd::from(keepers_end).into())?;
-        let errors = keeper.stderr.take();
-        let helper = Self { sandbox, control, lifeline, keeper, in_use: InUse::default(), placeholders };
+        let helper = Self { sandbox, control, lifeline, peer, in_use: InUse::default(), placeholders };
 
         let network: Vec<_> = network.iter().map(AsFd::as_fd).collect();
         let ready = message::send(&helper.control, &opening, &network)
             .and_then(|()| message::send(&helper.control, &helper.sandbox.limits, &[]))
-            .and_then(|()| message::receive::<Reply>(&helper.control));
+            .and_then(|()| helper.reply());
         let Err(error) = ready else { return Ok(helper) };
         drop(helper);
         let stderr = errors.map(read_available).filter(|stderr| !stderr.is_empty());
@@ -106,13 +136,18 @@ impl Helper {
     }
 
     fn ask<const N: usize>(&self, task: &Task) -> io::Result<[OwnedFd; N]> {
-        let answer = message::send(&self.control, task, &[]).and_then(|()| message::receive::<Reply>(&self.control));
+        let answer = message::send(&self.control, task, &[]).and_then(|()| self.reply());
         let (reply, descriptors) = answer.map_err(|error| {
             self.close();
             io::Error::other(format!("its sandbox has ended ({error}). The next command gets a new one"))
         })?;
         reply.map_err(io::Error::other)?;
         Ok(descriptors.try_into().map_err(|_| Errno::MFILE)?)
+    }
+
+    fn reply(&self) -> io::Result<(Reply, Vec<OwnedFd>)> {
+        self.peer.let_answer();
+        message::receive(&self.control)
     }
 
     /// Whether the helper can take a command. It writes only when asked, so a readable socket means that it has ended.
@@ -137,6 +172,7 @@ impl Helper {
     fn close(&self) {
         _ = self.control.shutdown(Shutdown::Both);
         _ = self.lifeline.shutdown(Shutdown::Write);
+        self.peer.let_answer();
     }
 }
 
@@ -144,7 +180,7 @@ impl Drop for Helper {
     fn drop(&mut self) {
         self.close();
         if wait_for_end(&self.lifeline, Instant::now() + KILL_WAIT) {
-            _ = self.keeper.wait();
+            self.peer.wait();
         }
     }
 }
@@ -156,7 +192,8 @@ pub(super) fn has_loopback(sandbox: &Sandbox) -> bool {
 /// Whether `sandbox` can be set up here.
 #[cfg(target_os = "linux")]
 pub(crate) fn can_start(sandbox: &Sandbox) -> bool {
-    let opened = Helper::open(sandbox.clone(), Placeholders::default(), &[], None);
+    let opened =
+        Link::launch().and_then(|link| Helper::open(link, sandbox.clone(), Placeholders::default(), &[], None));
     opened.inspect_err(|error| tracing::debug!(%error, "this backend does not work")).is_ok()
 }
 
