@@ -14,6 +14,7 @@ use rollbook_core::{Timestamp, os};
 
 use crate::activity;
 use crate::form::{self, Compression, Form, Gunzipped};
+use crate::task::OtherScale;
 
 /// A file that is not plain is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
@@ -40,12 +41,12 @@ pub struct SourceFile {
     known: Arc<Known>,
     /// Set for a file that is made [on demand](Self::on_demand).
     maker: Option<Arc<Maker>>,
-    /// The name of its format, once it has been recognised or if it is [part](Self::part) of a file that was.
-    pub(crate) format: OnceLock<&'static str>,
-    /// Whether it is [part](Self::part) of a file in which some run has a score above 1.
-    pub(crate) has_other_scale: bool,
+    /// What reads it, once it has been recognised or if it is [part](Self::part) of a file that was.
+    pub(crate) format: OnceLock<Format>,
 }
 
+/// The `Agent` that reads a file. That type is built on this one, and so cannot be named here.
+type Format = &'static (dyn Any + Send + Sync);
 type Maker = dyn Fn() -> io::Result<Vec<u8>> + Send + Sync;
 
 #[derive(Clone)]
@@ -76,7 +77,6 @@ impl SourceFile {
             known: Arc::default(),
             maker: None,
             format: OnceLock::new(),
-            has_other_scale: false,
         }
     }
 
@@ -96,10 +96,10 @@ impl SourceFile {
         }
     }
 
-    /// One of the sessions in this file, made [on demand](Self::on_demand) as a file in the format of the name `format`.
+    /// One of the sessions in this file, made [on demand](Self::on_demand) as a file in this `format`.
     pub(crate) fn part(
         &self,
-        format: &'static str,
+        format: Format,
         name: String,
         likely_bytes: u64,
         make: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
@@ -116,12 +116,9 @@ impl SourceFile {
     pub(crate) fn made(&self) -> Result<Option<Self>> {
         let Some(make) = &self.maker else { return Ok(None) };
         let content = Data::Memory(make().doing("read", &self.path)?.into());
-        Ok(Some(Self {
-            maker: self.maker.clone(),
-            format: self.format.clone(),
-            has_other_scale: self.has_other_scale,
-            ..Self::new(self.path.clone(), self.name.clone(), content)
-        }))
+        let made = Self::new(self.path.clone(), self.name.clone(), content);
+        self.recall::<OtherScale>().into_iter().for_each(|scale| made.remember(scale));
+        Ok(Some(Self { maker: self.maker.clone(), format: self.format.clone(), ..made }))
     }
 
     /// The file at `path` on this machine, under the name `name`.

@@ -17,7 +17,7 @@ use crate::detect::{AnyCandidates, SessionFiles};
 use crate::file::{self, SourceFile};
 use crate::form::SQLITE_MAGIC;
 use crate::lines::mentions;
-use crate::task::Task;
+use crate::task::{OtherScale, Task};
 use crate::unsupported;
 
 fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
@@ -51,10 +51,7 @@ impl Finder {
         }
         for ((agent, _), candidates) in readers().zip(&mut self.by_format) {
             if candidates.offer(&file, start, is_named, &mut self.claimed)? {
-                // An agent's stream of events has that agent's name too, so the name would lead to the wrong reader.
-                if Agent::by_name(agent.name).is_some_and(|first| std::ptr::eq(first, agent)) {
-                    file.format.get_or_init(|| agent.name);
-                }
+                file.format.get_or_init(|| agent);
                 return Ok(true);
             }
         }
@@ -116,8 +113,8 @@ impl Finder {
 /// The agent whose format a session's `files` are in. The first of them that is recognised decides.
 fn recognise(files: &[Arc<SourceFile>]) -> Result<Option<(&'static Agent, &'static Reader)>> {
     for file in files {
-        if let Some(format) = file.format.get() {
-            return Ok(readers().find(|(agent, _)| agent.name == *format));
+        if let Some(agent) = file.format.get().and_then(|&format| format.downcast_ref::<Agent>()) {
+            return Ok(agent.reader.as_ref().map(|reader| (agent, reader)));
         }
         let start = file.start()?;
         for (agent, reader) in readers() {
@@ -182,7 +179,7 @@ impl Opened {
         file::gaps(&self.files).into_iter().for_each(|gap| out.add_gap(gap));
         let is_streamed = out.is_streaming();
         let Derived { records, flaws, comparison, task, is_abridged, .. } = out;
-        let has_other_scale = self.files.iter().any(|file| file.has_other_scale);
+        let has_other_scale = self.files.iter().any(|file| file.recall::<OtherScale>().is_some());
         let task = if has_other_scale { task.map(Task::on_other_scale) } else { task };
         Ok(Events { records: (!is_streamed).then_some(records), flaws, comparison, task, is_abridged })
     }

@@ -25,6 +25,10 @@ const NESTED: [&str; 6] = ["metadata", "meta", "info", "extra_info", "reward_inf
 /// A sum of partial rewards may miss 1 by this much.
 const ROUNDING: f64 = 1e-6;
 
+/// Remembered with each session of a file in which some run has a score above 1.
+#[derive(Clone, Copy)]
+pub(crate) struct OtherScale;
+
 /// What a session's file says of the task that it ran. Each part is there only if the file has it.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
@@ -113,6 +117,11 @@ impl Task {
 pub(crate) fn is_named(spelt: &str, name: &str) -> bool {
     let is_same = |(spelt, named): (u8, u8)| spelt.eq_ignore_ascii_case(&named) || (spelt, named) == (b' ', b'_');
     spelt.len() == name.len() && spelt.bytes().zip(name.bytes()).all(is_same)
+}
+
+/// Whether a column that is `spelt` so may hold a run's score.
+pub(crate) fn names_a_score(spelt: &str) -> bool {
+    SCORES.iter().chain(&VERDICTS).any(|name| is_named(spelt, name))
 }
 
 /// How `row` spells the column `name`, if that has a value.

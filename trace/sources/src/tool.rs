@@ -69,6 +69,15 @@ pub enum EditContent {
     Hunks(String),
 }
 
+fn without_dot(name: &str) -> &Path {
+    Path::new(name.trim_start_matches("./"))
+}
+
+/// A call names a file from where it ran, so either name may be the longer one.
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.ends_with(b) || b.ends_with(a)
+}
+
 impl FileEdit {
     pub(crate) fn new(path: impl Into<String>, change: Change, content: EditContent) -> Self {
         Self { path: path.into(), moved_to: None, change, content }
@@ -95,21 +104,18 @@ impl FileEdit {
     }
 
     /// The one of a call's `edits` that gave the file `path` its content.
-    ///
-    /// A call names a file from where it ran, so either name may be the longer one.
     pub fn of_path<'a>(edits: &'a [Self], path: &str) -> Option<&'a Self> {
         let path = Path::new(path);
         let names = edits.iter().flat_map(|edit| [&edit.path].into_iter().chain(&edit.moved_to).zip([edit; 2]));
-        let names = names.map(|(name, edit)| (Path::new(name.trim_start_matches("./")), edit));
-        let alike = names.filter(|(name, _)| name.ends_with(path) || path.ends_with(name));
+        let names = names.map(|(name, edit)| (without_dot(name), edit));
+        let alike = names.filter(|(name, _)| is_same_file(name, path));
         let (name, edit) = alike.min_by_key(|(name, _)| (*name != path, name.as_os_str().len()))?;
         edit.moved_to.as_ref().is_none_or(|target| Path::new(target).ends_with(name)).then_some(edit)
     }
 
-    /// Whether `path` is the file that it starts from. Either name may be the longer one.
+    /// Whether `path` is the file that it starts from.
     pub fn is_of(&self, path: &str) -> bool {
-        let own = Path::new(self.path.trim_start_matches("./"));
-        own.ends_with(path) || Path::new(path).ends_with(own)
+        is_same_file(without_dot(&self.path), Path::new(path))
     }
 
     /// The changes that it makes. A move is a deletion and an addition.

@@ -393,6 +393,85 @@ fn a_damaged_span_or_interaction_costs_only_itself() {
     }
 }
 
+#[test]
+fn an_interaction_that_is_not_read_is_named_though_the_cassette_still_parses() {
+    let yaml = text_of("vcr/chat.yaml");
+    let (before, last) = yaml.rsplit_once("- request:").unwrap();
+    let json = text_of("vcr/streamed.json");
+    let second = json.rfind("\"request\"").unwrap();
+    let first_end = json[..second].rfind('}').unwrap();
+    let damaged = [
+        yaml.replacen("method: POST", "method: POST.", 1),
+        yaml.replacen("method: POST", "method: ＰＯＳＴ", 1),
+        format!("{before}  request:{last}"),
+        format!("{before}request:{}", last.replace("\n  response:", "\nresponse:")),
+        json[..=first_end].to_owned(),
+        format!("{},{}", &json[..first_end], &json[second..]),
+        format!("{}],{}", &json[..=first_end], &json[first_end + 2..]),
+    ];
+    let folder = Folder::of(&[]);
+    for (number, text) in damaged.iter().enumerate() {
+        let trace = Trace::open(folder.write("cassette", text)).unwrap();
+        assert!(trace.flaws().iter().any(|flaw| flaw.message.contains("is lost")), "{number}: {:?}", trace.flaws());
+    }
+}
+
+#[test]
+fn a_cassettes_request_to_a_model_in_another_api_makes_its_totals_lower_bounds() {
+    let with = |body: &str| {
+        let other = format!(
+            "interactions:\n- request: {{method: POST, uri: 'http://other/api/chat', body: '{body}'}}\n  response: {{status: {{code: 200}}}}"
+        );
+        session_in(text_of("vcr/chat.yaml").replacen("interactions:", &other, 1)).0
+    };
+    let is_partial = |body| with(body).session().not_recorded.contains(&Gap::UndecodedRequests);
+    assert_eq!([r#"{"model":"m","messages":[]}"#, r#"{"parcel":7}"#].map(is_partial), [true, false]);
+}
+
+#[test]
+fn damage_outside_the_spans_of_a_document_on_one_line_costs_none_that_is_whole() {
+    let request = || json!({"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"});
+    let resource = |id| {
+        let document: Value = serde_json::from_str(&spans(&[(id, "", 1, request())])).unwrap();
+        let spans = &document["resourceSpans"][0]["scopeSpans"][0]["spans"];
+        format!(r#"{{"resource":{{"attributes":[]}},"scopeSpans":[{{"scope":{{"name":"s"}},"spans":{spans}}}]}}"#)
+    };
+    let [first, second] = ["01", "02"].map(resource);
+    let text = format!("{{\"resourceSpans\":[{first},{second}]}}\n");
+    let folder = Folder::of(&[]);
+    for start in [text.find(&first), text.find(&second)].map(Option::unwrap) {
+        for lost in start + 1..=start + first.find("\"spans\":[").unwrap() + "\"spans\":".len() {
+            let damaged = [&text[..lost], &text[lost + 1..]].concat();
+            let (traces, errors) = found(&folder.write("a.json", &damaged));
+            // Without this quote, the start of the span is part of the list's name.
+            let is_touched = text[..=lost].ends_with("\"spans\"");
+            assert_eq!(traces[0].session().inferences.len(), 2 - usize::from(is_touched), "{damaged}");
+            assert!(!is_touched || !errors.is_empty(), "{damaged}");
+        }
+    }
+    let (_, errors) = found(&folder.write("a.json", text.replacen("scopeSpans", "scopeSpan", 1)));
+    assert!(matches!(&errors[..], [error] if error.contains("only whole spans were read")), "{errors:?}");
+}
+
+#[test]
+fn a_score_of_one_is_no_pass_in_a_file_of_traces_whose_scores_go_above_it() {
+    let folder = Folder::of(&[]);
+    let verdicts = |name: &str, scores: [u8; 2]| {
+        let trace = |(id, score): (&str, u8)| {
+            let attributes = json!({"gen_ai.operation.name": "chat", "metadata.task_id": id, name: score});
+            spans(&[("01", "", score.into(), attributes)])
+                .replace("\"traceId\":\"t\"", &format!("\"traceId\":\"{id}\""))
+                + "\n"
+        };
+        let text: String = ["a", "b"].into_iter().zip(scores).map(trace).collect();
+        Vec::from_iter(sessions(&folder.write("a.jsonl", text)).iter().map(task))
+    };
+    for name in ["gen_ai.evaluation.score.value", "metadata.reward"] {
+        assert_eq!(verdicts(name, [1, 5]), ["a - 1 -", "b - 5 -"]);
+        assert_eq!(verdicts(name, [0, 1]), ["a - 0 false", "b - 1 true"]);
+    }
+}
+
 /// One document of spans, each given as its id, its parent's, its start and its attributes.
 fn spans(spans: &[(&str, &str, u64, Value)]) -> String {
     let span = |(id, parent, start, attributes): &(&str, &str, u64, Value)| {

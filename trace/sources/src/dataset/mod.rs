@@ -24,7 +24,7 @@ use crate::form;
 const MAX_UNPACKED_BYTES: u64 = 1 << 40;
 /// How many bad records of one file are named. The rest are counted.
 const MAX_NAMED_FAULTS: usize = 10_000;
-/// How much of a task's name goes into a session's id.
+/// How much of a name goes into a session's id.
 const MAX_LABEL_CHARS: usize = 60;
 
 /// The text of a file, which can be read at any offset.
@@ -148,10 +148,9 @@ impl Drop for Faults<'_> {
     }
 }
 
-/// The id of the session that `digest` tells from others. The hash comes first, because lists show only an id's start.
-pub(crate) fn session_id(digest: Digest, label: &str) -> String {
-    let dash = if label.is_empty() { "" } else { "-" };
-    format!("{digest:.12}{dash}{}", plain_name(label))
+/// The id of the session that `digest` tells from others. It quotes nothing of the session, since no export masks an id.
+pub(crate) fn session_id(digest: Digest) -> String {
+    format!("{digest:.12}")
 }
 
 /// The start of `text`, with only the characters that are safe in a file's name.
@@ -170,17 +169,17 @@ pub(crate) struct ContentIds {
 
 impl ContentIds {
     /// The id for `json`, which is the same in any layout.
-    pub(crate) fn next(&mut self, json: &[u8], label: &str) -> String {
-        self.next_of(Digest::of(&rollbook_core::json::compact(json)), label)
+    pub(crate) fn next(&mut self, json: &[u8]) -> String {
+        self.next_of(Digest::of(&rollbook_core::json::compact(json)))
     }
 
     /// The id for the content that has the hash `own`.
-    pub(crate) fn next_of(&mut self, own: Digest, label: &str) -> String {
+    pub(crate) fn next_of(&mut self, own: Digest) -> String {
         if self.taken.insert(own) {
-            return session_id(own, label);
+            return session_id(own);
         }
         let latest = self.latest.entry(own).or_insert(own);
         *latest = Digest::of(latest.as_bytes());
-        session_id(*latest, label)
+        session_id(*latest)
     }
 }

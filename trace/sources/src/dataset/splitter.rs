@@ -269,6 +269,20 @@ impl<'a> Splitter<'a> {
         &self.buffer[start..found.unwrap_or(start)]
     }
 
+    /// Goes back into the value that was just read, to just after its first byte.
+    pub(crate) fn reenter_value(&mut self) {
+        let line = self.line - memchr::memchr_iter(b'\n', &self.buffer[self.value_start..self.at]).count() as u64;
+        self.go_to(Mark { at: self.value_start + 1, line, indent: self.indent, is_line_start: false });
+    }
+
+    /// Moves to the next object on this line that `is_record`, and says whether there is one.
+    pub(crate) fn skip_to_record(&mut self, is_record: &dyn Fn(&Object<'_>) -> bool) -> bool {
+        let from = self.mark();
+        let found = self.find_record(from, is_record);
+        self.go_to(found.map_or(from, |at| Mark { at, is_line_start: false, ..from }));
+        found.is_some()
+    }
+
     /// Where the first whole record starts on the line of `from`.
     fn find_record(&mut self, from: Mark, is_record: &dyn Fn(&Object<'_>) -> bool) -> Option<usize> {
         self.go_to(from);

@@ -10,13 +10,13 @@ use rollbook_core::Digest;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::json::{self, Cursor, Object};
 
-use super::{NAME, read};
+use super::{AGENT, read};
 use crate::copies::SkippedCopies;
-use crate::dataset::{self, Faults, Splitter, Text, checked, plain_name};
+use crate::dataset::{self, Faults, Splitter, Text, checked};
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{MAX_LINE_BYTES, mentions};
-use crate::task::{Task, key_in};
+use crate::task::{OtherScale, Task, key_in};
 use crate::tie::Tie;
 
 /// A log that has not ended has only the second.
@@ -138,9 +138,9 @@ fn without_copies(samples: Vec<Sample>, errors: &mut Vec<Error>) -> Vec<SessionF
 }
 
 /// The `samples` of one log, each of which knows if another's score is above 1.
-fn on_one_scale(mut samples: Vec<Sample>) -> Vec<Sample> {
+fn on_one_scale(samples: Vec<Sample>) -> Vec<Sample> {
     if samples.iter().any(|sample| sample.shows_other_scale) {
-        samples.iter_mut().for_each(|sample| Arc::make_mut(&mut sample.file).has_other_scale = true);
+        samples.iter().for_each(|sample| sample.file.remember(OtherScale));
     }
     samples
 }
@@ -232,13 +232,25 @@ impl Frame {
         let start = self.start.clone();
         // Older samples have no id of their own, and the frame has those of their log.
         let digest = Digest::of(format!("{} {id} {epoch}", uuid.as_deref().unwrap_or(&start)).as_bytes());
-        let name = format!("samples/{}_epoch_{epoch}.json", plain_name(&id));
-        let file = log.part(NAME, name, len, move || {
+        let name = format!("samples/{}_epoch_{epoch}.json", in_file_name(&id));
+        let file = log.part(&AGENT, name, len, move || {
             Ok([start.as_bytes(), &one_event_a_line(json::without_bom(&read()?)), b"\n]}\n"].concat())
         });
         let [results, sample] = [&self.results, &scored].map(|json| Object::parse(json.as_bytes()).unwrap_or_default());
         let shows_other_scale = Task::scored(read::score(&results, &sample)).shows_other_scale();
-        Sample { id: dataset::session_id(digest, &format!("{id}-{epoch}")), scores, shows_other_scale, file }
+        Sample { id: dataset::session_id(digest), scores, shows_other_scale, file }
+    }
+}
+
+/// A sample's id as it is, or else its hash. A secret in an id that was cut or respelt could no longer be masked.
+fn in_file_name(id: &str) -> String {
+    const MAX_BYTES: usize = 60;
+    let is_safe = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+=".contains(&byte));
+    // Many benchmarks number their tasks as in `HumanEval/7`.
+    match id.rsplit_once('/').filter(|(_, number)| number.parse::<u16>().is_ok()) {
+        Some((name, number)) if id.len() <= MAX_BYTES && is_safe(name) => format!("{name}-{number}"),
+        _ if id.len() <= MAX_BYTES && is_safe(id) => id.into(),
+        _ => format!("{:.12}", Digest::of(id.as_bytes())),
     }
 }
 

@@ -7,14 +7,14 @@ use rollbook_core::error::{IoContext, Result};
 use rollbook_core::json::{self, Object};
 
 use super::row::{Lists, SEARCHED_RECORDS, is_conversation, is_row};
-use super::{NAME, parquet};
+use super::{AGENT, parquet};
 use crate::conversation::{is_message, speaker};
 use crate::copies::SkippedCopies;
 use crate::dataset::{self, ContentIds, Faults, Piece, Splitter, Text, checked};
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
 use crate::lines::{MAX_LINE_BYTES, mentions};
-use crate::task::Task;
+use crate::task::{OtherScale, Task};
 use crate::unsupported::starts_as_json;
 
 /// A message has one of these, also where it is inside a string.
@@ -164,11 +164,6 @@ fn task_of(row: &[u8]) -> Result<Task, String> {
     Ok(Task::of_row(&columns))
 }
 
-/// What goes into the id of a run of this task.
-fn label_of(Task { key, trial, .. }: Task) -> String {
-    key.into_iter().chain(trial.map(|trial| trial.to_string())).collect::<Vec<_>>().join("-")
-}
-
 fn list_sessions(
     file: &Arc<SourceFile>,
     shape: &Shape,
@@ -180,7 +175,7 @@ fn list_sessions(
             let mut content = Vec::new();
             // What keeps it from being read is reported when it is read.
             let _ = dataset::stream(file)?.take(MAX_LINE_BYTES).read_to_end(&mut content);
-            return Ok(vec![(ids.next(json::without_bom(&content), ""), vec![file.clone()])]);
+            return Ok(vec![(ids.next(json::without_bom(&content)), vec![file.clone()])]);
         }
         Shape::Parquet => parquet::as_json_lines(file, faults)?,
         _ => Text::of(file, faults)?,
@@ -202,7 +197,7 @@ fn list_sessions(
         match task_of(row) {
             Ok(task) => {
                 has_other_scale |= task.shows_other_scale();
-                sessions.push((ids.next(row, &label_of(task)), vec![row_file(file, &text, number, piece)]));
+                sessions.push((ids.next(row), vec![row_file(file, &text, number, piece)]));
             }
             Err(reason) => {
                 faults.add(piece.line, format!("row {number} {reason}, and was not read"));
@@ -214,8 +209,8 @@ fn list_sessions(
         faults.add(splitter.line(), "what follows the end of the list was not read".into());
     }
     faults.stopped_by(splitter.error.take());
-    for row in sessions.iter_mut().flat_map(|(_, files)| files) {
-        Arc::make_mut(row).has_other_scale = has_other_scale;
+    if has_other_scale {
+        sessions.iter().flat_map(|(_, files)| files).for_each(|row| row.remember(OtherScale));
     }
     if let ([(_, files)], Shape::Values, true) = (sessions.as_mut_slice(), shape, faults.is_empty()) {
         *files = vec![file.clone()];
@@ -236,5 +231,5 @@ fn enter(splitter: &mut Splitter<'_>, shape: &Shape) -> bool {
 
 fn row_file(file: &SourceFile, text: &Arc<Text>, number: u64, piece: Piece) -> Arc<SourceFile> {
     let text = text.clone();
-    file.part(NAME, format!("row-{number}.json"), piece.len, move || text.read(piece))
+    file.part(&AGENT, format!("row-{number}.json"), piece.len, move || text.read(piece))
 }

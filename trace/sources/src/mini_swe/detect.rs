@@ -10,7 +10,6 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::document;
 use crate::file::SourceFile;
 use crate::lines::mentions;
-use crate::task::Task;
 
 /// The start of a trajectory has one of these, unless a long patch comes first.
 const SIGNS: [&str; 4] = ["\"mini_version\"", "\"mini-swe-agent-", "\"instance_template\"", "\"exit_status\""];
@@ -18,7 +17,6 @@ const SIGNS: [&str; 4] = ["\"mini_version\"", "\"mini-swe-agent-", "\"instance_t
 pub(super) struct Head {
     /// The hash of its content.
     digest: rollbook_core::Digest,
-    task: String,
 }
 
 impl Detect for Head {
@@ -31,22 +29,22 @@ impl Detect for Head {
             return Ok(None);
         };
         let digest = rollbook_core::Digest::of(&json::compact(bytes));
-        let head = match checked(bytes) {
-            Ok(text) => Object::parse(text.as_bytes()).filter(is_trajectory).map(|root| Task::of_row(&root).key),
+        let is_one = match checked(bytes) {
+            Ok(text) => Object::parse(text.as_bytes()).is_some_and(|root| is_trajectory(&root)),
             // One that was copied while it was being written is read as far as it goes.
             Err(_) => {
                 let info = document::member(bytes, "info").and_then(Object::of);
-                let task = info.filter(|info| info.get("mini_version").is_some()).map(|_| None);
+                let has_version = info.is_some_and(|info| info.get("mini_version").is_some());
                 splitter.skip_damage(&is_trajectory);
-                task
+                has_version
             }
         };
         // Several trajectories in one file are the rows of a dataset.
-        Ok(head.filter(|_| splitter.peek().is_none()).map(|task| Self { digest, task: task.unwrap_or_default() }))
+        Ok((is_one && splitter.peek().is_none()).then_some(Self { digest }))
     }
 
     fn group(candidates: Vec<Candidate<Self>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {
         let mut ids = ContentIds::default();
-        candidates.into_iter().map(|it| (ids.next_of(it.head.digest, &it.head.task), vec![it.file])).collect()
+        candidates.into_iter().map(|it| (ids.next_of(it.head.digest), vec![it.file])).collect()
     }
 }

@@ -10,12 +10,13 @@ use rollbook_core::json::{self, Object};
 use super::model::ModelSpans;
 use super::span::{Span, ids};
 use super::walk::{self, Record};
-use super::{NAME, model};
+use super::{AGENT, model, read};
 use crate::copies::SkippedCopies;
 use crate::dataset::{self, Faults, Piece, Text, checked, plain_name};
 use crate::derived::At;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::task::OtherScale;
 use crate::tie::Tie;
 
 /// A file that has none of these is some other program's telemetry.
@@ -58,7 +59,10 @@ impl Detect for Head {
         }
         let mut is_used = vec![false; candidates.len()];
         let mut sessions = Vec::new();
-        for Trace { id, mut records, .. } in index.sessions() {
+        // Each session's files, and the files in which some run has a score above 1.
+        let mut files_of_sessions = Vec::new();
+        let mut has_other_scale = vec![false; candidates.len()];
+        for Trace { id, mut records, may_score_above_one, .. } in index.sessions() {
             records.sort_by_key(|record| (record.file, record.piece.offset));
             records.iter().for_each(|record| is_used[record.file] = true);
             let Some(first) = records.iter().find(|record| !record.is_log).map(|record| record.file) else { continue };
@@ -66,12 +70,23 @@ impl Detect for Head {
             let file = &candidates[first].file;
             let len = records.iter().map(|record| record.piece.len).sum();
             let id = plain_name(&id);
+            let mut files = Vec::from_iter(records.iter().map(|record| record.file));
+            files.dedup();
             let file = if is_whole {
                 file.clone()
             } else {
-                file.part(NAME, format!("{id}.jsonl"), len, move || join(&records))
+                file.part(&AGENT, format!("{id}.jsonl"), len, move || join(&records))
             };
+            if may_score_above_one && !files.iter().all(|at| has_other_scale[*at]) && read::shows_other_scale(&file) {
+                files.iter().for_each(|at| has_other_scale[*at] = true);
+            }
+            files_of_sessions.push(files);
             sessions.push((id, vec![file]));
+        }
+        for ((_, parts), files) in sessions.iter().zip(files_of_sessions) {
+            if files.into_iter().any(|at| has_other_scale[at]) {
+                parts.iter().for_each(|part| part.remember(OtherScale));
+            }
         }
         for (candidate, _) in candidates.iter().zip(is_used).filter(|(it, is_used)| it.is_named && !is_used) {
             let reason = "none of its spans is a request to a model, and none of its records is part of such a trace";
@@ -95,6 +110,8 @@ struct Trace {
     id: String,
     records: Vec<Located>,
     has_request: bool,
+    /// Whether any of its records has a score above 1, which need not be the one that counts for the run.
+    may_score_above_one: bool,
     start_ns: Option<u64>,
     /// The conversation that its earliest span to name one names, with the start of that span and with its file. Ids
     /// such as `1` are used again, so a conversation does not reach into another file.
@@ -142,6 +159,7 @@ impl Index {
         let origin = self.origins.get(record.origin).cloned().unwrap_or_else(|| record.origin.clone().into());
         self.origins.insert(origin.clone());
         let trace = &mut self.traces[at];
+        trace.may_score_above_one |= read::has_score_above_one(&object, &origin[0]);
         trace.records.push(Located { file, text: text.clone(), piece: record.piece, is_log: record.is_log, origin });
         if let Some(span) = span {
             let is_request = model::is_request(&span);
@@ -176,6 +194,7 @@ impl Index {
             match sessions.get_mut(at) {
                 Some(first) => {
                     first.has_request |= trace.has_request;
+                    first.may_score_above_one |= trace.may_score_above_one;
                     first.records.append(&mut trace.records);
                 }
                 None => sessions.push(trace),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rollbook_core::builder::SessionStart;
 use rollbook_core::error::Result;
 use rollbook_core::event::{Gap, Place};
-use rollbook_core::json::{Object, Raw, quote};
+use rollbook_core::json::{self, Object, Raw, quote};
 use rollbook_core::{FlawKind, Timestamp};
 
 use super::model::{self, ModelSpans};
@@ -17,12 +17,14 @@ use crate::conversation::{self, Ending, Request, ToolRun};
 use crate::dataset::{Document, Splitter};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
-use crate::task::Task;
+use crate::task::{Task, names_a_score};
 use crate::transcript;
 
 /// What tracers put before the names of a user's own attributes.
 const METADATA_PREFIXES: [&str; 4] =
     ["traceloop.association.properties.", "ai.telemetry.metadata.", "langsmith.metadata.", "metadata."];
+
+const EVALUATION_SCORE: &str = "gen_ai.evaluation.score.value";
 
 pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
     let Some(file) = files.first() else { return Ok(()) };
@@ -210,12 +212,38 @@ impl<'a> Tree<'a> {
             spans().map(|span| &span.attributes).chain([&resource]).map(task_in).find(|task| task.key.is_some());
         let mut all =
             spans().flat_map(|span| span.events.iter().map(|event| &event.attributes).chain([&span.attributes]));
-        let evaluated = all.find_map(|attributes| {
-            let read = |key| Task::scored(Raw::parse(quote(&attributes.text(&[key]).unwrap_or_default()).as_bytes()));
-            read("gen_ai.evaluation.score.value").with_verdict(read("gen_ai.evaluation.score.label")).if_any()
-        });
+        let evaluated = all.find_map(evaluation_in);
         named.unwrap_or_default().or(evaluated.unwrap_or_default())
     }
+}
+
+/// Whether the session in `file` has a score above 1.
+pub(super) fn shows_other_scale(file: &SourceFile) -> bool {
+    // What keeps it from being read is reported when it is read.
+    let made = file.made().ok().flatten();
+    let document = Document::load(made.as_ref().unwrap_or(file));
+    document.is_ok_and(|document| Tree::new(&document, &mut Derived::default()).task().shows_other_scale())
+}
+
+/// Whether a span or a log record, one of its events, or the JSON of its `resource` has a score above 1.
+pub(super) fn has_score_above_one(record: &Object<'_>, resource: &str) -> bool {
+    let resource = Object::parse(resource.as_bytes()).unwrap_or_default();
+    let events = Vec::from_iter(record.get("events").into_iter().flat_map(json::objects).map(|(_, event)| event));
+    let may_hold_score = |key: &str| key == EVALUATION_SCORE || key == "metadata" || names_a_score(bare(key));
+    [record, &resource].into_iter().chain(&events).map(Attributes::of).any(|attributes| {
+        attributes.0.iter().any(|(key, _)| may_hold_score(key))
+            && evaluation_in(&attributes).into_iter().chain([task_in(&attributes)]).any(|it| it.shows_other_scale())
+    })
+}
+
+fn evaluation_in(attributes: &Attributes<'_>) -> Option<Task> {
+    let read = |key| Task::scored(Raw::parse(quote(&attributes.text(&[key]).unwrap_or_default()).as_bytes()));
+    read(EVALUATION_SCORE).with_verdict(read("gen_ai.evaluation.score.label")).if_any()
+}
+
+/// The name that a user gave an attribute.
+fn bare(key: &str) -> &str {
+    METADATA_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix)).unwrap_or(key)
 }
 
 /// What a user's own attributes say of a task.
@@ -223,9 +251,7 @@ fn task_in(attributes: &Attributes<'_>) -> Task {
     /// No id or score is longer, in OTLP's encoding.
     const MAX_BYTES: usize = 300;
     let short = attributes.0.iter().filter(|(_, value)| value.get().len() <= MAX_BYTES);
-    let bare = short.map(|(key, value)| {
-        (METADATA_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix)).unwrap_or(key).into(), *value)
-    });
+    let bare = short.map(|(key, value)| (bare(key).into(), *value));
     let of = |json: String| Task::of_members(&Object::parse(json.as_bytes()).unwrap_or_default());
     of(Attributes(bare.collect()).to_json()).or(of(attributes.text(&["metadata"]).unwrap_or_default()))
 }

@@ -14,6 +14,10 @@ const LISTS: [&[&str]; 3] = [
     &["spans", "logRecords", "log_records"],
 ];
 
+const SPAN_IDS: [&str; 2] = ["\"spanId\"", "\"span_id\""];
+/// A span has one of these, and a log record has none.
+const START_TIMES: [&str; 2] = ["\"startTimeUnixNano\"", "\"start_time_unix_nano\""];
+
 /// A span or a log record.
 pub(super) struct Record<'a> {
     pub(super) piece: Piece,
@@ -55,8 +59,13 @@ pub(super) fn records(
         let line = walk.splitter.line();
         walk.is_after_fault = false;
         if walk.object(0).is_none() {
-            if !walk.is_after_fault {
-                (walk.fault)(line, "the document that starts here is damaged, and the rest of it was not read".into());
+            let is_reported = walk.is_after_fault;
+            let reason = match walk.salvage() {
+                true => "the document that starts here is damaged; of the rest of it, only whole spans were read",
+                false => "the document that starts here is damaged, and the rest of it was not read",
+            };
+            if !is_reported {
+                (walk.fault)(line, reason.into());
             }
             while walk.splitter.peek().is_some() && !walk.is_at_document() {
                 walk.splitter.skip_line();
@@ -69,6 +78,11 @@ pub(super) fn records(
 fn is_record(object: &json::Object<'_>) -> bool {
     let is_time = |key: &str| key.ends_with("UnixNano") || key.ends_with("_unix_nano");
     ids(object).is_some() && object.members().any(|(key, _)| is_time(key))
+}
+
+/// Whether `text` has the time of a span or a log record. An attribute may have the name of a span's id.
+fn has_record(text: &[u8]) -> bool {
+    mentions(text, "UnixNano\"") || mentions(text, "_unix_nano\"")
 }
 
 struct Walk<'a, 'b> {
@@ -87,6 +101,18 @@ impl Walk<'_, '_> {
         })
     }
 
+    /// Visits the whole records on the rest of the line, whose resources are not known. Says whether there were any.
+    fn salvage(&mut self) -> bool {
+        self.origin.fill("{}".into());
+        let mut found = false;
+        while !self.is_at_document() && self.splitter.skip_to_record(&is_record) {
+            let Some((piece, json)) = self.splitter.value() else { break };
+            let is_log = !START_TIMES.iter().any(|name| mentions(json, name));
+            found |= (self.visit)(Record { piece, json, is_log, origin: &self.origin }).is_ok();
+        }
+        found
+    }
+
     /// Goes through a document, a resource or a scope. `None` if it is damaged.
     fn object(&mut self, level: usize) -> Option<()> {
         self.splitter.take(b'{').then_some(())?;
@@ -99,6 +125,12 @@ impl Walk<'_, '_> {
             }
             (!self.is_at_document()).then_some(())?;
             let (_, value) = self.splitter.value()?;
+            // A lost bracket or a misspelt name makes spans part of a value that is passed over. Metrics may name spans.
+            if SPAN_IDS.iter().any(|name| mentions(value, name)) && !key.contains("etrics") && has_record(value) {
+                self.is_after_fault = false;
+                self.splitter.reenter_value();
+                return None;
+            }
             if level > 0 && matches!(key.as_str(), "resource" | "scope") && json::Object::parse(value).is_some() {
                 self.origin[level - 1] = String::from_utf8_lossy(&json::compact(value)).into_owned();
             }

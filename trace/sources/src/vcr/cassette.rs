@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle};
-use rollbook_core::json::Raw;
+use rollbook_core::json::{Object, Raw};
 use serde_json::{Value, json};
 
 use crate::dataset::Splitter;
+use crate::lines::mentions;
 
 /// The member of the object that stands for YAML's `!!binary`, and holds its Base64.
 pub(super) const BINARY: &str = "!!binary";
+const SIDES: [&str; 2] = ["request", "response"];
+const RUNS_ON: &str = "runs into the next one";
+const OUTSIDE: &str = "is outside the list of `interactions`";
 const MAX_DEPTH: usize = 100;
 /// How much the aliases of a file may stand for. A few lines could otherwise fill any memory.
 const MAX_ALIASED_BYTES: usize = 64 << 20;
@@ -31,12 +35,23 @@ fn in_json(text: &str) -> Vec<Listed> {
     splitter.take(b'[');
     let mut listed = Vec::new();
     while !splitter.take(b']') {
-        let Some((piece, bytes)) = splitter.value() else { break };
+        let Some((piece, bytes)) = splitter.value() else {
+            let is_reported = listed.last().is_some_and(|(_, last): &Listed| last.is_err());
+            listed.extend((!is_reported).then(|| (splitter.line(), Err("is cut off with the end of the list".into()))));
+            return listed;
+        };
+        let sides = Object::parse(bytes).map_or(0, |it| it.members().filter(|(key, _)| SIDES.contains(key)).count());
         let value = serde_json::from_slice(bytes).map_err(|error| format!("is not valid JSON ({error} of it)"));
         if value.is_err() {
-            splitter.skip_damage(&|next| next.get("request").is_some() && next.get("response").is_some());
+            splitter.skip_damage(&|next| SIDES.iter().all(|side| next.get(side).is_some()));
         }
+        listed.extend((sides > SIDES.len()).then(|| (piece.line, Err(RUNS_ON.into()))));
         listed.push((piece.line, value));
+    }
+    while let Some((piece, bytes)) = splitter.value() {
+        if mentions(bytes, "\"uri\"") {
+            listed.push((piece.line, Err(OUTSIDE.into())));
+        }
     }
     listed
 }
@@ -55,7 +70,7 @@ fn in_yaml(text: &str) -> Vec<Listed> {
         listed.push((start, Err(format!("is not valid YAML at line {}: {reason}", lines_before + line))));
         let mut offset = 0;
         let mut lines = rest.split_inclusive('\n').zip(lines_before + 1..).skip_while(|(text, number)| {
-            let is_next = *number > start.max(lines_before + 1) && text.starts_with("- ");
+            let is_next = *number > start.max(lines_before + 1) && starts_interaction(text);
             offset += if is_next { 0 } else { text.len() };
             !is_next
         });
@@ -66,6 +81,12 @@ fn in_yaml(text: &str) -> Vec<Listed> {
     }
 }
 
+/// VCR.py does not indent the list, and other writers do.
+fn starts_interaction(line: &str) -> bool {
+    let first_key = line.trim_start().strip_prefix("- ").and_then(|rest| rest.split_once(':'));
+    line.starts_with("- ") || first_key.is_some_and(|(key, _)| SIDES.contains(&key))
+}
+
 /// A list or a map whose end has not been read.
 struct Open {
     value: Value,
@@ -73,6 +94,15 @@ struct Open {
     key: Option<String>,
     /// What [`Builder::bytes`] was at its start.
     bytes_before: usize,
+}
+
+/// Whether the innermost of `open` is the list of interactions.
+fn is_the_list(open: &[Open]) -> bool {
+    match open {
+        [list] => list.value.is_array(),
+        [root, list] => root.key.as_deref() == Some("interactions") && list.value.is_array(),
+        _ => false,
+    }
 }
 
 #[derive(Default)]
@@ -100,10 +130,19 @@ impl Builder {
     }
 
     fn is_in_list(&self) -> bool {
-        match self.open.as_slice() {
-            [list] => list.value.is_array(),
-            [root, list] => root.key.as_deref() == Some("interactions") && list.value.is_array(),
-            _ => false,
+        is_the_list(&self.open)
+    }
+
+    /// Reports a request under this `key` that is valid YAML where it stands, and is no interaction of its own there.
+    fn check_key(&mut self, key: &str, line: u64) {
+        let Some((map, outer)) = self.open.split_last().filter(|(map, _)| key == SIDES[0] && map.key.is_none()) else {
+            return;
+        };
+        let line = self.lines_before + line;
+        if is_the_list(outer) && map.value.get(key).is_some() {
+            self.listed.extend(self.started.replace(line).map(|first| (first, Err(RUNS_ON.into()))));
+        } else if map.value.is_object() && !(1..=outer.len()).any(|depth| is_the_list(&outer[..depth])) {
+            self.listed.push((line, Err(OUTSIDE.into())));
         }
     }
 
@@ -118,6 +157,7 @@ impl Builder {
         self.bytes += size_of::<Value>();
         let (value, anchor) = match event {
             Event::Scalar { value, style, anchor_id, .. } => {
+                self.check_key(&value, line);
                 self.bytes += value.len();
                 let is_plain = matches!(style, ScalarStyle::Plain { .. });
                 let is_typed =

@@ -8,7 +8,7 @@ use rollbook_core::json;
 
 use super::interaction::split_url;
 use crate::copies::SkippedCopies;
-use crate::dataset::{self, ContentIds};
+use crate::dataset::{self, ContentIds, plain_name};
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::exchanges::wire_of_path;
 use crate::file::SourceFile;
@@ -41,6 +41,8 @@ impl Detect for Head {
 
     fn group(candidates: Vec<Candidate<Self>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {
         let mut ids = ContentIds::default();
-        candidates.into_iter().map(|it| (ids.next_of(it.head.0, it.file.stem()), vec![it.file])).collect()
+        // The hash comes first, because lists show only an id's start.
+        let mut id = |it: &Candidate<Self>| format!("{}-{}", ids.next_of(it.head.0), plain_name(it.file.stem()));
+        candidates.into_iter().map(|it| (id(&it), vec![it.file])).collect()
     }
 }

@@ -12,6 +12,9 @@ use crate::form::Compression;
 
 /// The most that one body may unpack to.
 const MAX_BODY_BYTES: u64 = 256 << 20;
+/// Those of HTTP and of WebDAV.
+const METHODS: &str =
+    "GET POST PUT PATCH DELETE HEAD OPTIONS CONNECT TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT";
 const BROTLI_BUFFER_BYTES: usize = 4 << 10;
 /// A shorter value is a stand-in for a credential, and may be an ordinary word.
 const MIN_CREDENTIAL_BYTES: usize = 16;
@@ -61,7 +64,7 @@ impl Interaction {
             }
         });
         let mut read = Self {
-            method: request["method"].as_str().ok_or("has no `method`")?.to_ascii_uppercase(),
+            method: method(request)?,
             host: host.into(),
             target: if query.is_empty() {
                 path.into()
@@ -80,6 +83,13 @@ impl Interaction {
         }
         Ok(read)
     }
+}
+
+/// A request with any other method would pass for one that asks nothing of a model.
+fn method(request: &Value) -> Result<String, String> {
+    let written = request["method"].as_str().ok_or("has no `method`")?;
+    let known = METHODS.split(' ').find(|method| method.eq_ignore_ascii_case(written.trim()));
+    known.map(Into::into).ok_or_else(|| format!("has the `method` `{written:.20}`, which is none of HTTP's"))
 }
 
 /// Each value of each header in the text of a cassette, as `name: value`.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::{Ending, Exchange, Gap, Place};
+use rollbook_core::json::Object;
 use rollbook_core::wire::Wire;
 use rollbook_core::wire::gemini::Route;
 use rollbook_core::{FlawKind, Payload, build};
@@ -29,7 +30,8 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
     }
     lines::report_unpack_error(file, Place::new(0, 1), out);
     let to_models = interactions.iter().map(|(_, it)| it).filter(|it| wire(it).is_some());
-    let providers: HashSet<_> = to_models.clone().map(|it| &it.host).collect();
+    let all = interactions.iter().map(|(_, it)| it);
+    let providers: HashSet<_> = all.filter(|it| wire(it).is_some() || may_ask_a_model(it)).map(|it| &it.host).collect();
     let Some(start) = to_models.into_iter().find_map(|it| session_start(id, it)) else {
         let fault = out.flaws.first().map(|flaw| format!(": {}", flaw.message)).unwrap_or_default();
         let reason = format!("the cassette has no request to a model that can be read{fault}");
@@ -60,6 +62,14 @@ fn lose(place: Place, reason: &str, out: &mut Derived) {
 
 fn wire(interaction: &Interaction) -> Option<Wire> {
     wire_of_path(interaction.target.split('?').next()?).filter(|_| interaction.method == "POST")
+}
+
+/// Whether it looks like a request to a model, in an API that is not decoded. The session must then say that it lacks it.
+fn may_ask_a_model(interaction: &Interaction) -> bool {
+    let body = Object::parse(&interaction.request.body).unwrap_or_default();
+    let has_any = |names: &[&str]| names.iter().any(|name| body.get(name).is_some());
+    let names_model = has_any(&["model"]) || ["/model/", "/models/"].iter().any(|it| interaction.target.contains(it));
+    interaction.method == "POST" && names_model && has_any(&["messages", "contents", "input", "inputs", "prompt"])
 }
 
 fn headers(interaction: &Interaction) -> Vec<(&str, &str)> {
