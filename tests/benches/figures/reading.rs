@@ -17,6 +17,15 @@ pub(crate) const MIXED_BYTES: u64 = 500_000_000;
 const LONG_BYTES: u64 = 2_000_000_000;
 const MAX_MIXED_MB: f64 = 200.0;
 const MAX_LONG_MB: f64 = 300.0;
+const MAX_RULES_MB: f64 = 500.0;
+/// A condition on each call, an order, a count, a sequence and a sum. Each looks at every call, and holds.
+const RULES: &str = r#"
+    rules.no-wipe = { each = "call", forbid = "call.ran && call.command.contains('mkfs')" }
+    rules.asked-for = { each = "call", preceded_by = "inference.number > 0" }
+    rules.bounded = { each = "call", at_most = 10000000, per = "turn" }
+    rules.goes-on = { each = "call", in_order = ["call.seq > 0", "call.seq > 1"] }
+    rules.summed = { each = "session", require = "session.calls.map(c, size(c.name)).sum() > 0" }
+"#;
 /// A step of the corpus's rollouts takes several times as much.
 const DENSE_OUTPUT_BYTES: usize = 1000;
 const ROUNDS: usize = 5;
@@ -191,7 +200,13 @@ fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
         Run::of(home.path(), Path::new(ROLLBOOK), &["check", "--json", "rollout.jsonl"]);
     let most = MAX_LONG_MB + 2.0 * largest;
     println!("rollbook check: {wall:.2} s, {cpu:.2} s of CPU, {peak:.0} MB, {:.2}x the limit", peak / most);
+    fs::write(home.path().join("rules.toml"), RULES).expect("a file");
+    let arguments = ["check", "--json", "--no-strict", "--rules", "rules.toml", "rollout.jsonl"];
+    let own = Run::of(home.path(), Path::new(ROLLBOOK), &arguments);
+    println!("rollbook check --rules: {:.2} s, {:.2} s of CPU, {:.0} MB", own.wall, own.cpu, own.peak);
     let holds = [
+        verdict("the rules find no error either", own.printed["ok"] == true),
+        verdict(&format!("check --rules stays under {MAX_RULES_MB} MB"), own.peak < MAX_RULES_MB),
         verdict("it finds no error, as there is none", printed["ok"] == true),
         verdict(&format!("check stays under {most:.1} MB"), peak < most),
     ];

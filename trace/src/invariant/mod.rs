@@ -30,7 +30,8 @@ use rollbook_core::words;
 use rollbook_sources::resume::Defect;
 use serde::Serialize;
 
-use self::places::Places;
+pub(crate) use self::places::Places;
+pub(crate) use self::streaming::{Keep, Swept};
 use crate::event::{Gap, Place, Record};
 use crate::{Cost, Position, Prices, Seq, Severity, ThreadId, Trace};
 
@@ -135,10 +136,18 @@ pub struct Finding<R = Rule> {
 }
 
 impl<R> Finding<R> {
-    /// A finding with no advice yet. It points at the file and line that `at` came from.
-    pub(crate) fn new(trace: &Trace, rule: R, severity: Severity, at: Position, message: String) -> Self {
+    /// A finding with no advice yet. It points at the file and line that `at` came from, which `places` has if
+    /// the trace has no events.
+    pub(crate) fn new(
+        trace: &Trace,
+        places: &Places,
+        rule: R,
+        severity: Severity,
+        at: Position,
+        message: String,
+    ) -> Self {
         let (place, event, offset) = match at {
-            Position::Event(seq) => (trace.record(seq).and_then(|record| record.place), Some(seq), None),
+            Position::Event(seq) => (places.get(seq).or_else(|| trace.record(seq)?.place), Some(seq), None),
             Position::Line { file, line } => (Some(Place::new(file, line)), None, None),
             Position::Byte { offset, after } => (None, after, Some(offset)),
             _ => (None, None, None),
@@ -264,7 +273,7 @@ pub fn check(trace: &Trace) -> Report {
 
 /// Like [`check`], with the `prices` by which a broken prompt cache is reported.
 pub(crate) fn check_with_prices(trace: &Trace, prices: &Prices) -> Report {
-    Checker::new(prices).finish(trace)
+    Checker::new(prices).finish(trace).0
 }
 
 /// What the rules know of a session so far.
@@ -298,7 +307,7 @@ impl Checker {
     }
 
     /// Judges all that is left of a session that has been read to its end.
-    fn finish(mut self, trace: &Trace) -> Report {
+    fn finish(mut self, trace: &Trace) -> (Report, Places) {
         self.check_swept(trace, &Sweep::last());
         let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
         integrity::judge(judge);
@@ -316,7 +325,7 @@ impl Checker {
         }
         found.sort_by_key(|found| (found.rule, found.object));
         report.findings.extend(found.into_iter().map(|found| found.into_finding(trace, &self.places)));
-        report
+        (report, self.places)
     }
 }
 
@@ -384,10 +393,8 @@ impl Found {
         }));
         // A torn end is what any copy of a running session has.
         let repairable = !defects.is_empty() && (rule, severity) != (Rule::RecordIsIntact, Severity::Warning);
-        let event = if let Position::Event(seq) = at { Some(seq) } else { None };
-        let line = event.and_then(|seq| places.get(seq)).map(|it| Position::Line { file: it.file, line: it.line });
-        let finding = Finding::new(trace, rule, severity, line.unwrap_or(at), message);
-        Finding { advice, event: finding.event.or(event), on_resume, repairable, cost, defects, ..finding }
+        let finding = Finding::new(trace, places, rule, severity, at, message);
+        Finding { advice, on_resume, repairable, cost, defects, ..finding }
     }
 }
 

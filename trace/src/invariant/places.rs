@@ -9,7 +9,7 @@ use crate::event::Place;
 const MAX_STEPS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Places {
+pub(crate) struct Places {
     /// For each event, the distance from the previous event's line to its own.
     steps: Vec<i8>,
     /// The events whose places are given in full, by their positions in `steps`.

@@ -10,12 +10,30 @@ use rollbook_core::error::Result;
 use rollbook_core::reduce::Sweep;
 use rollbook_sources::{EventSink, Events, Opened};
 
-use super::{Checker, Report};
+use super::{Checker, Places, Report};
 use crate::event::{Gap, Record};
+use crate::query::Evicted;
 use crate::{Prices, Seq, Source, Trace};
 
 /// No session fills this window, so nothing is judged or evicted.
 const NO_WINDOW: u64 = u64::MAX;
+
+/// What becomes of the objects that are evicted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keep {
+    Nothing,
+    /// They can still be asked about, through [`Trace::query_with`].
+    Evicted,
+}
+
+/// A session that has been judged by the built-in rules.
+pub(crate) struct Swept {
+    /// What is left of it once its old objects have been evicted.
+    pub(crate) trace: Trace,
+    pub(crate) evicted: Option<Evicted>,
+    pub(crate) places: Places,
+    pub(crate) report: Report,
+}
 
 impl Source {
     /// The `window` that `rollbook check` reads with. It costs some tens of megabytes.
@@ -29,7 +47,7 @@ impl Source {
     /// # Errors
     /// As for [`Source::read`].
     pub fn check(&self, window: u64) -> Result<Report> {
-        self.check_with_state(window, &Prices::default()).map(|(_, report)| report)
+        self.check_with_state(window, &Prices::default(), Keep::Nothing).map(|swept| swept.report)
     }
 
     /// Reads it for its [state](Trace::session) and [flaws](Trace::flaws) alone, which is faster than
@@ -50,25 +68,27 @@ impl Source {
         self.read_by(|id, files| StreamingCheck::state(&Opened::of(files)?.for_totals(), id))
     }
 
-    /// The report, and what is left of the session once its old objects have been evicted.
-    pub(crate) fn check_with_state(&self, window: u64, prices: &Prices) -> Result<(Trace, Report)> {
+    pub(crate) fn check_with_state(&self, window: u64, prices: &Prices, keep: Keep) -> Result<Swept> {
         let mut checker = Checker::new(prices);
-        let trace = self.read_by(|id, files| {
+        let mut evicted = None;
+        let mut trace = self.read_by(|id, files| {
             let files = Opened::of(files)?;
             let mut spared = BTreeSet::new();
             loop {
-                let pass = StreamingCheck::read(&files, id, window, spared.clone(), prices)?;
+                let pass = StreamingCheck::read(&files, id, window, spared.clone(), prices, keep)?;
                 // An object that is missing although it was spared is really not there.
                 let count = spared.len();
                 spared.extend(pass.trace.session().dangling.iter().map(|(.., id)| *id));
                 if spared.len() == count || !pass.trace.records().is_empty() {
                     checker = pass.checker;
+                    evicted = pass.evicted;
                     return Ok(pass.trace);
                 }
             }
         })?;
-        let report = checker.finish(&trace);
-        Ok((trace, report))
+        let (report, places) = checker.finish(&trace);
+        evicted.iter_mut().for_each(|evicted| evicted.restore(&mut trace.session));
+        Ok(Swept { trace, evicted, places, report })
     }
 }
 
@@ -80,21 +100,23 @@ struct StreamingCheck {
     window: u64,
     /// The objects that an earlier pass evicted too soon.
     spared: BTreeSet<Seq>,
+    evicted: Option<Evicted>,
 }
 
 impl StreamingCheck {
     fn new(trace: Trace, window: u64, spared: BTreeSet<Seq>) -> Self {
-        Self { trace, checker: Checker::default(), window: window.max(1), spared }
+        Self { trace, checker: Checker::default(), window: window.max(1), spared, evicted: None }
     }
 
     fn state(files: &Opened, id: &str) -> Result<Trace> {
-        Ok(Self::read(files, id, NO_WINDOW, BTreeSet::new(), &Prices::default())?.trace)
+        Ok(Self::read(files, id, NO_WINDOW, BTreeSet::new(), &Prices::default(), Keep::Nothing)?.trace)
     }
 
     /// Reads the session `id`. If its importer cannot stream events, the sink sees none, and the trace has them all.
-    fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>, prices: &Prices) -> Result<Self> {
+    fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>, prices: &Prices, keep: Keep) -> Result<Self> {
         let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
-        let mut pass = Self { checker: Checker::new(prices), ..Self::new(empty, window, spared) };
+        let evicted = (keep == Keep::Evicted).then(Evicted::default);
+        let mut pass = Self { checker: Checker::new(prices), evicted, ..Self::new(empty, window, spared) };
         match files.derive(id, Some(&mut pass))? {
             Events { records: None, flaws, task, is_abridged, .. } => {
                 pass.trace.task = task;
@@ -122,6 +144,7 @@ impl EventSink for StreamingCheck {
         if record.seq.0.is_multiple_of(self.window) {
             let sweep = Sweep::of(&self.trace.session, Seq(record.seq.0 - self.window), &self.spared);
             self.checker.check_swept(&self.trace, &sweep);
+            self.evicted.iter_mut().for_each(|evicted| evicted.add(&self.trace.session, &sweep));
             sweep.clear(&mut self.trace.session);
         }
     }

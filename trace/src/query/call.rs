@@ -35,17 +35,17 @@ impl<'a> View<'a, Call> {
     pub fn inference(self) -> Option<View<'a, Inference>> {
         let outermost = std::iter::successors(Some(self), |call| call.cell()).last()?;
         let Requester::Model(id) = outermost.requester else { return None };
-        self.query.session().inferences.get(&id).map(|inference| self.query.view(inference))
+        self.query.inference(id)
     }
 
     /// For a code cell, the recorded calls that its program made.
     pub fn nested(self) -> impl DoubleEndedIterator<Item = Self> {
-        self.query.nested.get(&self.id).into_iter().flatten().map(move |call| self.query.view(*call))
+        self.query.index.nested.get(&self.id).into_iter().flatten().filter_map(move |call| self.query.call(*call))
     }
 
     /// The sub-agent that it started.
     pub fn spawned(self) -> Option<View<'a, Thread>> {
-        self.query.spawned.get(&self.id).map(|thread| self.query.view(*thread))
+        self.query.thread(*self.query.index.spawned.get(&self.id)?)
     }
 
     /// The latest approval that it asked for.
@@ -162,7 +162,7 @@ impl<'a> View<'a, Call> {
     /// snapshots; or if a file changed while it ran beside another call.
     pub fn files(self) -> Result<Vec<ChangedFile<'a>>, NotRecorded> {
         self.hides_no_change()?;
-        if self.query.seen.get(&self.id).into_iter().flatten().any(|changed| changed.call().is_none()) {
+        if self.query.index.seen.get(&self.id).into_iter().flatten().any(|changed| changed.call().is_none()) {
             return Err(NOT_PINNED);
         }
         Ok(self.known_files().collect())
@@ -177,8 +177,8 @@ impl<'a> View<'a, Call> {
         let kind = ToolKind::of(&self.name);
         let needs_no_snapshot = (kind == ToolKind::Patch && self.status == CallStatus::Succeeded)
             || (kind.only_reads() && self.object.command.is_none());
-        if self.query.coverage.was_on(self.object) && !needs_no_snapshot {
-            return self.query.coverage.saw_all_of(self.object, self.query.trace);
+        if self.query.index.coverage.was_on(self.object) && !needs_no_snapshot {
+            return self.query.index.coverage.saw_all_of(self.object, self.query.trace);
         }
         match kind {
             _ if self.object.command.is_some() => {
@@ -196,7 +196,7 @@ impl<'a> View<'a, Call> {
 
     /// The changes that it reported or a snapshot saw. One that several calls may have made is under the first.
     pub(crate) fn known_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
-        let seen = self.query.seen.get(&self.id).into_iter().flatten().filter(move |it| it.calls[0] == self.id);
+        let seen = self.query.index.seen.get(&self.id).into_iter().flatten().filter(move |it| it.calls[0] == self.id);
         self.named_files().chain(seen.map(move |it| ChangedFile {
             path: normalised(&it.path),
             change: it.change,
@@ -238,7 +238,8 @@ pub struct ChangedFile<'a> {
     pub change: Change,
     /// The call that did it, or the first of those that may have.
     pub call: View<'a, Call>,
-    pinned: bool,
+    /// Whether no other call may have done it.
+    pub(crate) pinned: bool,
 }
 
 const NOT_PINNED: NotRecorded = NotRecorded("a file changed while several calls ran, and any of them may have done it");

@@ -1,7 +1,7 @@
 //! Questions about what was spent. As with tokens, an amount that may be too low is not given.
 
 use super::{Query, View, turn_served_at};
-use crate::{Cost, Inference, NotRecorded, Prices, Turn};
+use crate::{Cost, Inference, InferenceId, NotRecorded, Prices, Turn};
 
 impl Query<'_> {
     /// Answers by `prices`, and not by the list prices alone.
@@ -15,7 +15,14 @@ impl Query<'_> {
     /// # Errors
     /// As for [`Query::usage`].
     pub fn cost(&self) -> Result<Cost, NotRecorded> {
-        self.usage().map(|_| self.prices.of_session(self.session()))
+        self.usage()?;
+        let session = self.session();
+        let evicted = self.inference_ids().into_iter().filter(|id| !session.inferences.contains_key(id));
+        Ok(evicted.filter_map(|id| self.cost_of(id)).chain([self.prices.of_session(session)]).sum())
+    }
+
+    fn cost_of(&self, request: InferenceId) -> Option<Cost> {
+        self.read_inference(request, |request| self.prices.of_request(request))
     }
 }
 
@@ -30,7 +37,7 @@ impl View<'_, Turn> {
         let session = self.query.session();
         let embeddings = session.embeddings.iter().filter(|it| turn_served_at(session, it.seq) == Some(self.id));
         let embeddings = embeddings.map(|embedding| prices.of_embedding(session, embedding));
-        Ok(self.inferences().map(|request| prices.of_request(&request)).chain(embeddings).sum())
+        Ok(self.inference_ids().iter().filter_map(|id| self.query.cost_of(*id)).chain(embeddings).sum())
     }
 }
 

@@ -4,20 +4,26 @@
 
 mod call;
 mod cost;
+mod evicted;
 mod owners;
 mod unseen;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
+use std::sync::Arc;
 
 use crate::NotRecorded;
 use crate::not_recorded::Known;
 
 pub use self::call::ChangedFile;
+pub(crate) use self::evicted::Evicted;
+use self::evicted::Loaded;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, Owner, Requester, Usage};
 use crate::workspace::{Changed, SnapshotCoverage};
-use crate::{Approval, Call, CallId, Inference, Prices, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
+use crate::{
+    Approval, Call, CallId, Inference, InferenceId, Prices, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId,
+};
 
 /// A session, indexed for questions.
 ///
@@ -30,79 +36,111 @@ use crate::{Approval, Call, CallId, Inference, Prices, Seq, Session, Thread, Thr
 /// ```
 pub struct Query<'a> {
     trace: &'a Trace,
-    turns: HashMap<TurnId, TurnParts<'a>>,
-    nested: HashMap<CallId, Vec<&'a Call>>,
-    spawned: HashMap<CallId, &'a Thread>,
-    coverage: SnapshotCoverage,
-    /// The changes that only snapshots record, under each call that may have made them.
-    seen: HashMap<CallId, Vec<Changed>>,
+    index: Arc<Index>,
+    /// The calls and inferences that the trace no longer holds, and those of them that have been read back.
+    evicted: Option<&'a Evicted>,
+    loaded: Option<&'a Loaded>,
     prices: Prices,
 }
 
 #[derive(Default)]
-struct TurnParts<'a> {
-    calls: Vec<&'a Call>,
-    inferences: Vec<&'a Inference>,
+struct Index {
+    turns: HashMap<TurnId, TurnParts>,
+    nested: HashMap<CallId, Vec<CallId>>,
+    spawned: HashMap<CallId, ThreadId>,
+    coverage: SnapshotCoverage,
+    /// The changes that only snapshots record, under each call that may have made them.
+    seen: HashMap<CallId, Vec<Changed>>,
+    tokens: Tokens,
+}
+
+#[derive(Default)]
+struct TurnParts {
+    calls: Vec<CallId>,
+    inferences: Vec<InferenceId>,
+    tokens: Tokens,
+}
+
+#[derive(Default)]
+struct Tokens {
     usage: Usage,
     /// Whether a response has no token counts, so that `usage` is too low.
-    lacks_usage: bool,
+    is_partial: bool,
+}
+
+impl Tokens {
+    fn add(&mut self, usage: Option<Usage>) {
+        self.usage += usage.unwrap_or_default();
+        self.is_partial |= usage.is_none();
+    }
+
+    fn known(&self) -> Known<Usage> {
+        if self.is_partial { Err(NO_USAGE) } else { Ok(self.usage) }
+    }
 }
 
 impl Trace {
     /// Indexes the session for typed questions, in one pass.
     pub fn query(&self) -> Query<'_> {
-        let session = self.session();
-        let spawned = session.threads.values().filter_map(|thread| Some((thread.spawned_by?, thread))).collect();
-        let mut query = Query {
-            trace: self,
-            turns: HashMap::new(),
-            nested: HashMap::new(),
-            spawned,
-            coverage: SnapshotCoverage::of(self),
-            seen: HashMap::new(),
-            prices: Prices::default(),
-        };
-        for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
-            changed.calls.iter().for_each(|call| query.seen.entry(*call).or_default().push(changed.clone()));
-        }
-        for call in session.calls.values() {
-            if let Some(turn) = call.turn {
-                query.turns.entry(turn).or_default().calls.push(call);
-            }
-            if let Requester::CodeCell(cell) = call.requester {
-                query.nested.entry(cell).or_default().push(call);
-            }
-        }
-        for inference in session.inferences.values() {
-            if let Some(turn) = inference.turn {
-                let parts = query.turns.entry(turn).or_default();
-                parts.inferences.push(inference);
-                parts.usage += inference.usage.unwrap_or_default();
-                parts.lacks_usage |= usage_of(inference).is_err();
-            }
-        }
-        for embedding in &session.embeddings {
-            if let Some(turn) = turn_served_at(session, embedding.seq) {
-                let parts = query.turns.entry(turn).or_default();
-                parts.usage += embedding.usage.unwrap_or_default();
-                parts.lacks_usage |= embedding.usage.is_none();
-            }
-        }
-        for turn in turns_that_lack_a_summarys_tokens(session) {
-            query.turns.entry(turn).or_default().lacks_usage = true;
-        }
-        query
+        self.query_with(None)
+    }
+
+    /// Like [`Trace::query`], for a session that has lost the objects that were `evicted`. The lists of views then have
+    /// only the objects that are left, so ask by ids.
+    pub(crate) fn query_with<'a>(&'a self, evicted: Option<&'a Evicted>) -> Query<'a> {
+        let evicted = evicted.filter(|evicted| evicted.has_spilled());
+        let query = Query { trace: self, index: Arc::default(), evicted, loaded: None, prices: Prices::default() };
+        Query { index: Index::of(&query).into(), ..query }
     }
 }
 
-fn turns_that_lack_a_summarys_tokens(session: &Session) -> Vec<TurnId> {
-    if !session.not_recorded.contains(&Gap::SummaryTokens) {
-        return Vec::new();
+impl Index {
+    fn of(query: &Query<'_>) -> Self {
+        let threads = query.session().threads.values();
+        let spawned = threads.filter_map(|thread| Some((thread.spawned_by?, thread.id))).collect();
+        let mut index = Self { spawned, coverage: SnapshotCoverage::of(query.trace), ..Self::default() };
+        for changed in query.trace.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
+            changed.calls.iter().for_each(|call| index.seen.entry(*call).or_default().push(changed.clone()));
+        }
+        for id in query.call_ids() {
+            query.read_call(id, |call| index.add_call(call));
+        }
+        index.add_requests(query);
+        index
     }
-    let compaction_of = |request: &Inference| if let Owner::Compaction(id) = request.owner { Some(id) } else { None };
-    let with_request: HashSet<_> = session.inferences.values().filter_map(compaction_of).collect();
-    let without_request = session.compactions.values().filter(|compaction| !with_request.contains(&compaction.id));
-    without_request.filter_map(|compaction| compaction.turn).collect()
+
+    fn add_call(&mut self, call: &Call) {
+        if let Some(turn) = call.turn {
+            self.turns.entry(turn).or_default().calls.push(call.id);
+        }
+        if let Requester::CodeCell(cell) = call.requester {
+            self.nested.entry(cell).or_default().push(call.id);
+        }
+    }
+
+    fn add_requests(&mut self, query: &Query<'_>) {
+        let session = query.session();
+        let mut owners = HashSet::new();
+        for id in query.inference_ids() {
+            query.read_inference(id, |inference| {
+                self.add_tokens(inference.turn, usage_of(inference).ok());
+                inference.turn.into_iter().for_each(|turn| self.turns.entry(turn).or_default().inferences.push(id));
+                owners.extend(if let Owner::Compaction(id) = inference.owner { Some(id) } else { None });
+            });
+        }
+        for embedding in &session.embeddings {
+            self.add_tokens(turn_served_at(session, embedding.seq), embedding.usage);
+        }
+        if session.not_recorded.contains(&Gap::SummaryTokens) {
+            let without_request = session.compactions.values().filter(|compaction| !owners.contains(&compaction.id));
+            without_request.for_each(|compaction| self.add_tokens(compaction.turn, None));
+        }
+    }
+
+    fn add_tokens(&mut self, turn: Option<TurnId>, usage: Option<Usage>) {
+        self.tokens.add(usage);
+        turn.into_iter().for_each(|turn| self.turns.entry(turn).or_default().tokens.add(usage));
+    }
 }
 
 /// The turn that embeddings at `seq` count for: the one that was running, or else the next, or else the last.
@@ -164,18 +202,17 @@ impl<'a> Query<'a> {
             .into_iter()
             .try_for_each(|gap| self.require_recorded(gap))?;
         self.require_complete()?;
-        let mut total = Usage::default();
-        for inference in self.session().inferences.values() {
-            total += usage_of(inference)?;
-        }
-        for embedding in &self.session().embeddings {
-            total += embedding.usage.ok_or(NO_USAGE)?;
-        }
-        Ok(total)
+        self.index.tokens.known()
     }
 
     pub(crate) fn session(&self) -> &'a Session {
         self.trace.session()
+    }
+
+    /// A trace that has no records left was derived from another agent's files, and such events are numbered from 1.
+    pub(crate) fn first_event(&self) -> Seq {
+        let derived = self.session().life.end.map(|_| Seq(1));
+        self.trace.records().first().map(|record| record.seq).or(derived).unwrap_or_default()
     }
 
     pub(crate) fn view<'b, T>(&'b self, object: &'b T) -> View<'b, T> {
@@ -191,7 +228,13 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn call(&self, id: CallId) -> Option<View<'_, Call>> {
-        self.session().calls.get(&id).map(|call| self.view(call))
+        let loaded = self.loaded.and_then(|loaded| loaded.calls.get(&id)).map(Arc::as_ref);
+        loaded.or(self.session().calls.get(&id)).map(|call| self.view(call))
+    }
+
+    pub(crate) fn inference(&self, id: InferenceId) -> Option<View<'_, Inference>> {
+        let loaded = self.loaded.and_then(|loaded| loaded.inferences.get(&id)).map(Arc::as_ref);
+        loaded.or(self.session().inferences.get(&id)).map(|inference| self.view(inference))
     }
 
     /// Fails if the source has this gap.

@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use rollbook_sources::frameworks::{FINAL_ANSWER, answer_in};
 
-use super::{NO_USAGE, View, excerpt, usage_of};
-use crate::event::{CallKind, CallStatus, Gap, ItemKind, Outcome, Owner, Role, Usage};
-use crate::{Approval, Call, Handoff, Inference, NotRecorded, Thread, Turn};
+use super::{View, excerpt, usage_of};
+use crate::event::{CallKind, CallStatus, Gap, InferenceStatus, ItemKind, Outcome, Owner, Role, Usage};
+use crate::{Approval, Call, CallId, Handoff, Inference, InferenceId, NotRecorded, Thread, Turn};
 
 impl<'a> View<'a, Thread> {
     /// The thread that started it.
@@ -18,6 +18,11 @@ impl<'a> View<'a, Thread> {
     pub fn spawned_by(self) -> Option<View<'a, Call>> {
         self.query.call(self.object.spawned_by?)
     }
+}
+
+/// Whether `request` was for its turn itself, and not for a compaction or a review in it.
+fn is_step(request: &Inference) -> bool {
+    matches!(request.owner, Owner::Turn(_))
 }
 
 impl<'a> View<'a, Turn> {
@@ -47,18 +52,25 @@ impl<'a> View<'a, Turn> {
         Ok(Some(answer_in(&call.name, &call.input().map_err(|_| COMPUTED)?)))
     }
 
-    fn steps(self) -> impl DoubleEndedIterator<Item = View<'a, Inference>> {
-        self.inferences().filter(|inference| matches!(inference.owner, Owner::Turn(_)))
+    /// How many of its own requests completed.
+    pub(crate) fn steps(self) -> usize {
+        let counts = |request: &Inference| is_step(request) && request.status == InferenceStatus::Completed;
+        self.inference_ids().iter().filter(|id| self.query.read_inference(**id, counts) == Some(true)).count()
     }
 
     fn last_text(self) -> Option<String> {
-        self.steps().rev().map(|inference| inference.text()).find(|text| !text.is_empty())
+        let text = |request: &Inference| is_step(request).then(|| self.query.view(request).text());
+        self.inference_ids()
+            .iter()
+            .rev()
+            .filter_map(|id| self.query.read_inference(*id, text)?)
+            .find(|it| !it.is_empty())
     }
 
     /// The call that holds its answer. A proxy completes a turn whose last step has calls only if one of them is final.
     fn final_call(self) -> Option<View<'a, Call>> {
-        let last =
-            self.steps().next_back().filter(|_| self.outcome == Outcome::Completed && self.query.trace.is_proxied())?;
+        (self.outcome == Outcome::Completed && self.query.trace.is_proxied()).then_some(())?;
+        let last = self.inferences().rfind(|request| is_step(request))?;
         // The calls beside a final one were left without an outcome.
         last.calls().rfind(|call| call.object.command.is_none() && call.status != CallStatus::OutcomeUnknown)
     }
@@ -70,14 +82,20 @@ impl<'a> View<'a, Turn> {
 
     /// Its recorded calls, those of code cells included.
     pub fn calls(self) -> impl DoubleEndedIterator<Item = View<'a, Call>> {
-        let parts = self.query.turns.get(&self.id);
-        parts.into_iter().flat_map(|parts| &parts.calls).map(move |call| self.query.view(*call))
+        self.call_ids().iter().filter_map(move |call| self.query.call(*call))
     }
 
     /// Its recorded attempts at model requests.
     pub fn inferences(self) -> impl DoubleEndedIterator<Item = View<'a, Inference>> {
-        let parts = self.query.turns.get(&self.id);
-        parts.into_iter().flat_map(|parts| &parts.inferences).map(move |inference| self.query.view(*inference))
+        self.inference_ids().iter().filter_map(move |inference| self.query.inference(*inference))
+    }
+
+    pub(crate) fn call_ids(self) -> &'a [CallId] {
+        self.query.index.turns.get(&self.id).map_or(&[], |parts| &parts.calls)
+    }
+
+    pub(crate) fn inference_ids(self) -> &'a [InferenceId] {
+        self.query.index.turns.get(&self.id).map_or(&[], |parts| &parts.inferences)
     }
 
     /// The tokens of its requests and embeddings. A sub-agent's tokens count for the sub-agent's own turns.
@@ -91,10 +109,7 @@ impl<'a> View<'a, Turn> {
     /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
         self.query.require_recorded(Gap::Usage).and(self.query.require_recorded(Gap::UndecodedRequests))?;
-        match self.query.turns.get(&self.id) {
-            Some(parts) if parts.lacks_usage => Err(NO_USAGE),
-            parts => Ok(parts.map(|parts| parts.usage).unwrap_or_default()),
-        }
+        self.query.index.turns.get(&self.id).map_or(Ok(Usage::default()), |parts| parts.tokens.known())
     }
 }
 

@@ -10,8 +10,8 @@ use regex::Regex;
 
 use super::fields::fields;
 use super::functions::HAS_MEMBER;
+use super::kind::Kind;
 use super::mentions::{Argument, Mentions, Scalar, ToolTest};
-use super::object::Kind;
 use super::types::Type;
 use super::unknown;
 

@@ -2,18 +2,19 @@
 
 use rollbook_sources::ToolKind;
 
+use super::kind::Kind;
 use super::mentions::{Argument, RESULT};
-use super::object::{Kind, Missing, Object};
+use super::missing::Absence;
+use super::object::{Id, Object, Objects, Viewed};
 use super::schema::parsed_answer;
 use super::types::Type;
 use crate::event::{
-    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Scope, Verdict,
+    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Scope, Verdict,
 };
 use crate::not_recorded::Known;
-use crate::query::Unseen;
-use crate::{Call, Cost, Lifetime, NotRecorded, View};
+use crate::{Call, Cost, Lifetime, NotRecorded, Turn, View};
 
-pub(super) enum Value<'a> {
+pub(super) enum Value {
     Null,
     Bool(bool),
     Int(i64),
@@ -21,11 +22,11 @@ pub(super) enum Value<'a> {
     Cost(Cost),
     Text(String),
     Json(serde_json::Value),
-    Object(Object<'a>),
-    List(Vec<Object<'a>>),
+    Object(Id),
+    List(Vec<Id>),
 }
 
-impl Value<'_> {
+impl Value {
     /// The member of a JSON object that has this name.
     pub(super) fn member(&self, name: &str) -> Option<Self> {
         if let Self::Json(json) = self { json.get(name).cloned().map(Self::Json) } else { None }
@@ -41,9 +42,9 @@ macro_rules! fields {
             match kind { $(Kind::$kind => vec![$(($name, $type),)*],)* }
         }
 
-        fn recorded<'a>(object: &Object<'a>, name: &str) -> Known<Value<'a>> {
+        fn recorded(object: &Viewed<'_>, name: &str) -> Known<Value> {
             match (object, name) {
-                $($((Object::$kind($it), $name) => Ok($value),)*)*
+                $($((Viewed::$kind($it), $name) => Ok($value),)*)*
                 _ => Ok(Value::Null),
             }
         }
@@ -80,7 +81,7 @@ fields! {
             Err(why) if call.asks_for_edit() => return Err(why),
             _ => Value::Bool(call.edited()),
         },
-        "files": Type::list(Kind::File) => Value::List(call.files()?.into_iter().map(Object::File).collect()),
+        "files": Type::list(Kind::File) => Value::List(call.files()?.into_iter().map(Id::from).collect()),
         "access": word!(Access) => match call.access {
             None if call.ran()? && call.query.session().behaviour.is_none() => {
                 return Err(NotRecorded("the source does not say whether a call was sandboxed"));
@@ -89,16 +90,16 @@ fields! {
         },
         "duration_ms": Number => duration(&call.life)?,
         "seq": Number => int(call.id.0.0),
-        "approval": Type::Object(Kind::Approval) => object(call.approval()?.map(Object::Approval)),
-        "cell": Type::Object(Kind::Call) => object(call.cell().map(Object::Call)),
-        "inference": Type::Object(Kind::Inference) => object(call.inference().map(Object::Inference)),
-        "turn": Type::Object(Kind::Turn) => object(call.turn().map(Object::Turn)),
-        "thread": Type::Object(Kind::Thread) => object(call.thread().map(Object::Thread)),
+        "approval": Type::Object(Kind::Approval) => object(call.approval()?.map(|it| Id::Approval(it.id))),
+        "cell": Type::Object(Kind::Call) => object(call.cell().map(|it| Id::Call(it.id))),
+        "inference": Type::Object(Kind::Inference) => object(call.inference().map(|it| Id::Inference(it.id))),
+        "turn": Type::Object(Kind::Turn) => object(call.turn().map(|it| Id::Turn(it.id))),
+        "thread": Type::Object(Kind::Thread) => object(call.thread().map(|it| Id::Thread(it.id))),
     }
     File(file) {
         "path": Text => text(&file.path),
         "change": word!(Change) => text(file.change),
-        "call": Type::Object(Kind::Call) => Value::Object(Object::Call(file.author()?)),
+        "call": Type::Object(Kind::Call) => Value::Object(Id::Call(file.author()?.id)),
     }
     Approval(approval) {
         "verdict": word!(Verdict, "unanswered") => text(approval.answer.map_or("unanswered", |it| it.0.as_str())),
@@ -107,7 +108,7 @@ fields! {
         "reason": Text => text(&approval.reason),
         "duration_ms": Number => duration(&approval.life)?,
         "seq": Number => int(approval.id.0.0),
-        "call": Type::Object(Kind::Call) => object(approval.call().map(Object::Call)),
+        "call": Type::Object(Kind::Call) => object(approval.call().map(|it| Id::Call(it.id))),
     }
     Inference(inference) {
         "number": Number => int(inference.number),
@@ -124,9 +125,9 @@ fields! {
         "cost_usd": Number => Value::Cost(inference.cost()?),
         "duration_ms": Number => duration(&inference.life)?,
         "seq": Number => int(inference.id.0.0),
-        "calls": Type::list(Kind::Call) => Value::List(inference.calls().map(Object::Call).collect()),
-        "turn": Type::Object(Kind::Turn) => object(inference.turn().map(Object::Turn)),
-        "thread": Type::Object(Kind::Thread) => object(inference.thread().map(Object::Thread)),
+        "calls": Type::list(Kind::Call) => Value::List(inference.calls().map(|it| Id::Call(it.id)).collect()),
+        "turn": Type::Object(Kind::Turn) => object(inference.turn().map(|it| Id::Turn(it.id))),
+        "thread": Type::Object(Kind::Thread) => object(inference.thread().map(|it| Id::Thread(it.id))),
     }
     Turn(turn) {
         "number": Number => int(turn.number),
@@ -142,9 +143,7 @@ fields! {
             Some(error) => text(error.kind),
             None => turn.query.require_recorded(Gap::TurnEnds).map(|()| Value::Null)?,
         },
-        "steps": Number => int(turn.inferences().filter(|it| {
-            it.status == InferenceStatus::Completed && matches!(it.owner, Owner::Turn(_))
-        }).count()),
+        "steps": Number => int(turn.steps()),
         "tokens": Number => int(turn.usage()?.total()),
         "input_tokens": Number => int(turn.usage_so_far()?.input),
         "cached_tokens": Number => int(turn.usage_so_far()?.cached_input),
@@ -154,114 +153,121 @@ fields! {
         "seq": Number => int(turn.id.0.0),
         "calls": Type::list(Kind::Call) => {
             turn.query.require_recorded(Gap::UndecodedRequests)?;
-            // A missing sub-agent's calls would be in turns of its own.
-            let mut cells = turn.calls().filter(|call| call.kind == CallKind::CodeCell);
-            cells.try_for_each(all_seen)?;
-            Value::List(turn.calls().map(Object::Call).collect())
+            turn.call_ids().iter().filter_map(|id| turn.query.with_call(*id, all_seen)).collect::<Known<()>>()?;
+            Value::List(turn.call_ids().iter().copied().map(Id::Call).collect())
         },
-        "thread": Type::Object(Kind::Thread) => object(turn.thread().map(Object::Thread)),
+        "thread": Type::Object(Kind::Thread) => object(turn.thread().map(|it| Id::Thread(it.id))),
     }
     Thread(thread) {
         "name": Text => text(thread.name.as_deref().unwrap_or_default()),
         "is_root": Bool => Value::Bool(thread.parent.is_none() && thread.side.is_none()),
         "seq": Number => int(thread.id.0.0),
-        "parent": Type::Object(Kind::Thread) => object(thread.parent().map(Object::Thread)),
+        "parent": Type::Object(Kind::Thread) => object(thread.parent().map(|it| Id::Thread(it.id))),
         "spawned_by": Type::Object(Kind::Call) => match thread.spawned_by() {
             None if thread.parent.is_some() => return Err(NotRecorded("the call that started a sub-agent is missing")),
-            call => object(call.map(Object::Call)),
+            call => object(call.map(|it| Id::Call(it.id))),
         },
     }
-    Session(query) {
-        "id": Text => text(&query.session().id),
-        "agent": Text => text(&query.session().agent),
-        "version": Text => text(&query.session().version),
+    Session(all) {
+        "id": Text => text(&all.query.session().id),
+        "agent": Text => text(&all.query.session().agent),
+        "version": Text => text(&all.query.session().version),
         "tokens": Number => {
-            every(query, Kind::Thread)?;
-            int(query.usage()?.total())
+            all.require_all(Kind::Thread)?;
+            int(all.query.usage()?.total())
         },
         "cost_usd": Number => {
-            every(query, Kind::Thread)?;
-            Value::Cost(query.cost()?)
+            all.require_all(Kind::Thread)?;
+            Value::Cost(all.query.cost()?)
         },
         "compactions": Number => {
-            every(query, Kind::Thread)?;
-            int(query.session().compactions.values().filter(|it| it.succeeded()).count())
+            all.require_all(Kind::Thread)?;
+            int(all.query.session().compactions.values().filter(|it| it.succeeded()).count())
         },
-        "duration_ms": Number => duration(&query.session().life)?,
-        "threads": Type::list(Kind::Thread) => every(query, Kind::Thread)?,
-        "turns": Type::list(Kind::Turn) => every(query, Kind::Turn)?,
-        "inferences": Type::list(Kind::Inference) => every(query, Kind::Inference)?,
-        "calls": Type::list(Kind::Call) => every(query, Kind::Call)?,
-        "approvals": Type::list(Kind::Approval) => every(query, Kind::Approval)?,
-        "files": Type::list(Kind::File) => every(query, Kind::File)?,
+        "duration_ms": Number => duration(&all.query.session().life)?,
+        "threads": Type::list(Kind::Thread) => every(all, Kind::Thread)?,
+        "turns": Type::list(Kind::Turn) => every(all, Kind::Turn)?,
+        "inferences": Type::list(Kind::Inference) => every(all, Kind::Inference)?,
+        "calls": Type::list(Kind::Call) => every(all, Kind::Call)?,
+        "approvals": Type::list(Kind::Approval) => every(all, Kind::Approval)?,
+        "files": Type::list(Kind::File) => every(all, Kind::File)?,
     }
 }
 
-impl<'a> Object<'a> {
+impl Object<'_> {
     /// The value of one of its kind's [`fields`].
-    pub(super) fn field(&self, name: &str) -> Known<Value<'a>> {
-        let Self::Missing(missing) = self else { return recorded(self, name) };
-        // Some fields are known even for a missing object. They let a rule that excludes such objects hold.
-        let known = match missing {
-            Missing::Nested(unseen) => nested_field(unseen, name),
-            Missing::Changes(call, _) if call.kind == CallKind::Tool => {
-                (name == "call").then_some(Value::Object(Self::Call(*call)))
-            }
-            Missing::Retries(turn, _) => match name {
-                "status" => Some(text(InferenceStatus::Failed)),
-                "tokens" | "input_tokens" | "cached_tokens" | "output_tokens" => Some(int(0)),
-                "cost_usd" => Some(Value::Cost(Cost::default())),
-                "text" => Some(text("")),
-                "calls" => Some(Value::List(Vec::new())),
-                "model" => turn.inferences().next().and_then(|first| first.settings.model.as_ref().map(text)),
-                "turn" => Some(Value::Object(Self::Turn(*turn))),
-                "thread" => Some(object(turn.thread().map(Self::Thread))),
-                _ => None,
-            },
-            Missing::Changes(..) | Missing::Anything(..) => None,
+    pub(super) fn field(&self, name: &str) -> Known<Value> {
+        let Id::Missing(missing) = &self.id else {
+            return self.view(|viewed| recorded(&viewed, name)).unwrap_or(Err(NotRecorded("an object cannot be read")));
         };
-        known.ok_or(missing.why())
+        let query = self.all.query;
+        // Some fields are known even for a missing object. They let a rule that excludes such objects hold.
+        let known = match &missing.what {
+            Absence::Nested(cell, tool) => nested_field(&self.all.get(Id::Call(*cell)), tool.as_deref(), name),
+            Absence::Changes(call) if name == "call" && !self.all.get(Id::Call(*call)).is_code_cell() => {
+                Some(Value::Object(Id::Call(*call)))
+            }
+            Absence::Retries(turn) => query.turn(Some(*turn)).and_then(|turn| retry_field(turn, name)),
+            Absence::Changes(_) | Absence::Anything(_) => None,
+        };
+        known.ok_or(missing.why)
     }
 }
 
-fn nested_field<'a>(Unseen { owner, tool, .. }: &Unseen<'a>, name: &str) -> Option<Value<'a>> {
-    let kind = tool.as_deref().map(ToolKind::of);
+fn nested_field(cell: &Object<'_>, tool: Option<&str>, name: &str) -> Option<Value> {
+    let kind = tool.map(ToolKind::of);
     let is_shell = kind == Some(ToolKind::Shell);
     match name {
-        "name" => tool.as_ref().map(text),
+        "name" => tool.map(text),
         "kind" => Some(text(CallKind::Tool)),
         "requester" => Some(text("code_cell")),
-        "cell" => Some(Value::Object(Object::Call(*owner))),
-        "inference" | "turn" | "thread" => recorded(&Object::Call(*owner), name).ok(),
-        "command" if tool.is_some() && !is_shell && !owner.query.trace().is_proxied() => Some(text("")),
+        "cell" => Some(Value::Object(cell.id.clone())),
+        "inference" | "turn" | "thread" => cell.field(name).ok(),
+        "command" if tool.is_some() && !is_shell && !cell.all.query.trace().is_proxied() => Some(text("")),
         "edited" if kind.is_some_and(|kind| !kind.edits()) => Some(Value::Bool(false)),
         _ => None,
     }
 }
 
-fn text<'a>(text: impl ToString) -> Value<'a> {
+fn retry_field(turn: View<'_, Turn>, name: &str) -> Option<Value> {
+    match name {
+        "status" => Some(text(InferenceStatus::Failed)),
+        "tokens" | "input_tokens" | "cached_tokens" | "output_tokens" => Some(int(0)),
+        "cost_usd" => Some(Value::Cost(Cost::default())),
+        "text" => Some(text("")),
+        "calls" => Some(Value::List(Vec::new())),
+        "model" => {
+            turn.query.read_inference(*turn.inference_ids().first()?, |it| it.settings.model.as_ref().map(text))?
+        }
+        "turn" => Some(Value::Object(Id::Turn(turn.id))),
+        "thread" => Some(object(turn.thread().map(|it| Id::Thread(it.id)))),
+        _ => None,
+    }
+}
+
+fn text(text: impl ToString) -> Value {
     Value::Text(text.to_string())
 }
 
-fn int<'a>(number: impl TryInto<i64>) -> Value<'a> {
+fn int(number: impl TryInto<i64>) -> Value {
     Value::Int(number.try_into().unwrap_or(i64::MAX))
 }
 
-fn object(object: Option<Object<'_>>) -> Value<'_> {
+fn object(object: Option<Id>) -> Value {
     object.map_or(Value::Null, Value::Object)
 }
 
-fn duration<'a>(life: &Lifetime) -> Known<Value<'a>> {
+fn duration(life: &Lifetime) -> Known<Value> {
     life.duration_ms().map(int).ok_or(NotRecorded("a start or an end has no time"))
 }
 
+/// Fails if `call` is a code cell that may have made calls unseen. A missing sub-agent's calls would be in its own turns.
 fn all_seen(call: View<'_, Call>) -> Known<()> {
-    call.unseen().first().map_or(Ok(()), |unseen| Err(unseen.why))
+    let unseen = if call.kind == CallKind::CodeCell { call.unseen() } else { Vec::new() };
+    unseen.first().map_or(Ok(()), |unseen| Err(unseen.why))
 }
 
 /// All objects of `kind`. This fails unless the list is complete, since its `size` and `all` would be wrong.
-fn every<'a>(query: &'a crate::Query<'a>, kind: Kind) -> Known<Value<'a>> {
-    let all = Object::all(query, kind);
-    all.last().map(Object::exists).transpose()?;
-    Ok(Value::List(all))
+fn every(all: &Objects<'_>, kind: Kind) -> Known<Value> {
+    all.require_all(kind).map(|()| Value::List(all.recorded(kind)))
 }

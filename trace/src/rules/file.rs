@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::judge::{Claim, OwnRule};
-use super::object::Kind;
+use super::kind::Kind;
 use super::predicate::{Invalid, Predicate, is_invisible};
 use super::schema::AnswerSchema;
 use super::sequence::{Arrangement, Sequence, Step};

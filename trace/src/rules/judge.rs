@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::object::{Kind, Object};
+use super::kind::Kind;
+use super::object::{Id, Object, Objects, Viewed};
 use super::predicate::{Predicate, Truth, Undecided};
 use super::schema::AnswerSchema;
 use super::sequence::{Candidate, Departure, Presence, Sequence};
-use crate::event::{CallKind, Outcome};
-use crate::{Query, Seq};
+use crate::event::Outcome;
+use crate::{Seq, Turn, View};
 
 pub(super) struct OwnRule {
     pub(super) name: String,
@@ -56,9 +57,9 @@ impl<'a> Selected<'a> {
     /// How it stands to the steps that `tests` test for. A code cell is no call of a tool, unless a step asks for it.
     fn candidate(&self, tests: &mut [impl FnMut(&Object<'a>) -> Truth]) -> Option<Candidate> {
         let meets: Vec<_> = tests.iter_mut().map(|test| test(&self.object)).collect();
-        let presence = match &self.object {
-            Object::Call(call) if call.kind == CallKind::CodeCell && !meets.contains(&Ok(true)) => return None,
-            Object::Missing(_) => Presence::Unseen,
+        let presence = match &self.object.id {
+            _ if self.object.is_code_cell() && !meets.contains(&Ok(true)) => return None,
+            Id::Missing(_) => Presence::Unseen,
             _ if self.doubt.is_some() => Presence::Doubtful,
             _ => Presence::Certain,
         };
@@ -68,7 +69,12 @@ impl<'a> Selected<'a> {
 
 /// Why the final answer of a turn does not fit `schema`, if it does not.
 fn answer_misfit(schema: &AnswerSchema, turn: &Object<'_>) -> Result<Option<String>, Undecided> {
-    let Object::Turn(turn) = turn else { return turn.exists().map(|()| None).map_err(Into::into) };
+    turn.exists()?;
+    turn.view(|viewed| if let Viewed::Turn(turn) = viewed { recorded_misfit(schema, turn) } else { Ok(None) })
+        .unwrap_or(Ok(None))
+}
+
+fn recorded_misfit(schema: &AnswerSchema, turn: View<'_, Turn>) -> Result<Option<String>, Undecided> {
     if !matches!(turn.outcome, Outcome::Completed | Outcome::Unknown) {
         return Ok(Some(format!("it has no final answer, since it is {}", turn.outcome)));
     }
@@ -78,8 +84,8 @@ fn answer_misfit(schema: &AnswerSchema, turn: &Object<'_>) -> Result<Option<Stri
 impl Judgement {
     fn undecided(&mut self, at: Seq, why: Undecided) {
         match why {
-            Undecided::NotRecorded(why) => self.not_recorded.get_or_insert((at, why)),
-            Undecided::Failed(why) => self.failed.get_or_insert((at, why)),
+            Undecided::NotRecorded(why) => self.not_recorded.get_or_insert_with(|| (at, why.to_string())),
+            Undecided::Failed(why) => self.failed.get_or_insert_with(|| (at, why.to_string())),
         };
     }
 
@@ -98,10 +104,10 @@ impl Judgement {
         false
     }
 
-    fn select<'a>(&mut self, query: &'a Query<'a>, kind: Kind, only: Option<&'a Predicate>) -> Vec<Selected<'a>> {
-        let mut test = only.map(|only| only.over(query));
-        let mut selected = Vec::new();
-        for object in Object::all(query, kind) {
+    fn select<'a>(&mut self, all: &'a Objects<'a>, kind: Kind, only: Option<&'a Predicate>) -> Vec<Selected<'a>> {
+        let mut test = only.map(|only| only.over(all));
+        let mut selected = Vec::<Selected<'a>>::new();
+        for object in all.of_kind(kind) {
             let doubt = match test.as_mut().map_or(Ok(true), |test| test(&object)) {
                 Ok(false) => continue,
                 Ok(true) => object.exists().err().map(Undecided::from),
@@ -110,7 +116,9 @@ impl Judgement {
             if let Some(why @ Undecided::Failed(_)) = &doubt {
                 self.undecided(object.seq(), why.clone());
             }
-            selected.push(Selected { object, doubt });
+            // A run of objects with the same doubt shares its text.
+            let previous = selected.last().map(|it| &it.doubt).filter(|previous| **previous == doubt);
+            selected.push(Selected { object, doubt: previous.cloned().unwrap_or(doubt) });
         }
         selected
     }
@@ -120,28 +128,28 @@ impl Judgement {
 type Groups<'s, 'a> = BTreeMap<Option<Seq>, Vec<&'s Selected<'a>>>;
 
 impl OwnRule {
-    pub(super) fn judge<'a>(&'a self, query: &'a Query<'a>) -> Judgement {
+    pub(super) fn judge<'a>(&'a self, all: &'a Objects<'a>) -> Judgement {
         let mut judgement = Judgement::default();
-        let subjects = judgement.select(query, self.each, self.only.as_ref());
+        let subjects = judgement.select(all, self.each, self.only.as_ref());
         judgement.exercised = subjects.iter().any(|subject| subject.doubt.is_none());
         for claim in &self.claims {
             match claim {
                 Claim::Require(predicate) | Claim::Forbid(predicate) => {
                     let wanted = matches!(claim, Claim::Require(_));
-                    let mut test = predicate.over(query);
+                    let mut test = predicate.over(all);
                     for subject in &subjects {
                         let message = || {
-                            let values = predicate.values(query, &subject.object);
+                            let values = predicate.values(&subject.object);
                             format!("`{}` is {}{values}", predicate.source, !wanted)
                         };
                         judgement.record(subject, test(&subject.object).map(|truth| truth == wanted), message);
                     }
                 }
-                Claim::FollowedBy(predicate) => self.order(query, &subjects, predicate, Side::After, &mut judgement),
-                Claim::PrecededBy(predicate) => self.order(query, &subjects, predicate, Side::Before, &mut judgement),
-                Claim::AtLeast(min) => self.count(query, &subjects, *min, usize::MAX, &mut judgement),
-                Claim::AtMost(max) => self.count(query, &subjects, 0, *max, &mut judgement),
-                Claim::Sequence(sequence) => self.arrange(query, &subjects, sequence, &mut judgement),
+                Claim::FollowedBy(predicate) => self.order(all, &subjects, predicate, Side::After, &mut judgement),
+                Claim::PrecededBy(predicate) => self.order(all, &subjects, predicate, Side::Before, &mut judgement),
+                Claim::AtLeast(min) => self.count(all, &subjects, *min, usize::MAX, &mut judgement),
+                Claim::AtMost(max) => self.count(all, &subjects, 0, *max, &mut judgement),
+                Claim::Sequence(sequence) => self.arrange(all, &subjects, sequence, &mut judgement),
                 Claim::AnswerFits(schema) => {
                     for subject in &subjects {
                         let misfit = answer_misfit(schema, &subject.object);
@@ -152,16 +160,16 @@ impl OwnRule {
             }
         }
         // A damaged session can lack what would change a sum or a list, whatever kind the rule ranges over.
-        if let Err(why) = query.require_intact() {
-            judgement.undecided(Object::Session(query).seq(), why.into());
+        if let Err(why) = all.query.require_intact() {
+            judgement.undecided(all.query.first_event(), why.into());
         }
         judgement.violations.sort_by_key(|(at, _)| *at);
         judgement
     }
 
-    fn group<'s, 'a>(&self, query: &Query<'_>, objects: &'s [Selected<'a>]) -> Groups<'s, 'a> {
+    fn group<'s, 'a>(&self, all: &Objects<'_>, objects: &'s [Selected<'a>]) -> Groups<'s, 'a> {
         let mut groups = Groups::new();
-        let session = Object::Session(query).seq();
+        let session = all.query.first_event();
         for selected in objects {
             let (thread, turn) = selected.object.owners();
             let scope = match self.per {
@@ -174,12 +182,12 @@ impl OwnRule {
         groups
     }
 
-    fn count<'a>(&self, query: &'a Query<'a>, subjects: &[Selected<'a>], min: usize, max: usize, out: &mut Judgement) {
-        let groups = self.group(query, subjects);
+    fn count<'a>(&self, all: &'a Objects<'a>, subjects: &[Selected<'a>], min: usize, max: usize, out: &mut Judgement) {
+        let groups = self.group(all, subjects);
         let anywhere = groups.get(&None).and_then(|group| group.first());
         let condition = self.only.as_ref().map(|only| format!(" where `{}`", only.source)).unwrap_or_default();
         let counted = |count| format!("{count} {}{}{condition}", self.each, if count == 1 { "" } else { "s" });
-        for scope in Object::all(query, self.per) {
+        for scope in all.of_kind(self.per) {
             if let Err(why) = scope.exists() {
                 // A missing turn or thread may have too few objects. Whether it has too many is left to the missing
                 // subjects.
@@ -209,14 +217,14 @@ impl OwnRule {
     /// Compares the calls of each scope, in the order in which they were asked for, with the steps of `sequence`.
     fn arrange<'a>(
         &self,
-        query: &'a Query<'a>,
+        all: &'a Objects<'a>,
         subjects: &[Selected<'a>],
         sequence: &'a Sequence,
         out: &mut Judgement,
     ) {
-        let groups = self.group(query, subjects);
-        let mut tests: Vec<_> = sequence.steps.iter().map(|step| step.predicate.over(query)).collect();
-        for scope in Object::all(query, self.per) {
+        let groups = self.group(all, subjects);
+        let mut tests: Vec<_> = sequence.steps.iter().map(|step| step.predicate.over(all)).collect();
+        for scope in all.of_kind(self.per) {
             if let Err(why) = scope.exists() {
                 out.undecided(scope.seq(), why.into());
                 continue;
@@ -237,9 +245,9 @@ impl OwnRule {
                 continue;
             };
             let names = calls.iter().filter_map(|call| {
-                if let Object::Call(it) = call.object { Some(it.object.name.as_str()) } else { None }
+                if let Id::Call(id) = call.object.id { all.query.read_call(id, |it| it.name.clone()) } else { None }
             });
-            let message = sequence.explain(&departure, &Vec::from_iter(names), |at| calls[at].object.to_string());
+            let message = sequence.explain(&departure, names, |at| calls[at].object.to_string());
             let at = match departure {
                 Departure::Other { call, .. } | Departure::Extra { call } => calls[call].object.seq(),
                 Departure::Missing { .. } => scope.seq(),
@@ -252,22 +260,22 @@ impl OwnRule {
     /// object that is furthest to that side.
     fn order<'a>(
         &self,
-        query: &'a Query<'a>,
+        all: &'a Objects<'a>,
         subjects: &[Selected<'a>],
         predicate: &'a Predicate,
         side: Side,
         out: &mut Judgement,
     ) {
-        let others = out.select(query, predicate.kind, Some(predicate));
-        let groups = self.group(query, &others);
+        let others = out.select(all, predicate.kind, Some(predicate));
+        let groups = self.group(all, &others);
         let anywhere = groups.get(&None).map_or(&[][..], Vec::as_slice);
-        for (scope, mut subjects) in self.group(query, subjects) {
+        for (scope, mut subjects) in self.group(all, subjects) {
             let others = || groups.get(&scope).into_iter().flatten().chain(anywhere).copied();
             let sure = others().filter(|it| it.doubt.is_none()).map(|it| side.near_edge(&it.object).0).max();
             // A subject is not its own neighbour, so the second furthest may be needed.
             let mut possible: Vec<_> = others().map(|it| (side.near_edge(&it.object).1, it)).collect();
             possible.sort_by_key(|(reach, _)| std::cmp::Reverse(*reach));
-            subjects.sort_by_key(|subject| std::cmp::Reverse(side.far_edge(&subject.object)));
+            subjects.sort_by_cached_key(|subject| std::cmp::Reverse(side.far_edge(&subject.object)));
             for subject in subjects {
                 let (min, max) = side.far_edge(&subject.object);
                 let is_itself = |other: &Selected<'_>| {
@@ -277,7 +285,7 @@ impl OwnRule {
                 let holds = match possible.iter().find(|(_, other)| !is_itself(other)) {
                     _ if sure.is_some_and(|sure| sure > max) => Ok(true),
                     Some((reach, other)) if *reach > min => Err(other.doubt.clone().unwrap_or_else(|| {
-                        Undecided::NotRecorded("the source does not say in which order two calls ran".into())
+                        Undecided::NotRecorded("the source does not say in which order two calls ran".to_owned().into())
                     })),
                     _ => Ok(false),
                 };

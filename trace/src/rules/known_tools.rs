@@ -1,6 +1,6 @@
 //! The tools that a session is known to have: those that were offered or called, and those of its agent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use rollbook_core::offered_tool::OfferedTool;
 use rollbook_sources::Agent;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::mentions::{ELEMENT, RESULT, Scalar};
 use crate::event::CallKind;
-use crate::{Payload, Query};
+use crate::{Call, Payload, Query, View};
 
 /// Arguments that nest deeper than this are not looked at.
 const MAX_DEPTH: usize = 8;
@@ -37,37 +37,44 @@ impl KnownTools {
     pub(super) fn of(query: &Query<'_>, needed: Contents) -> Self {
         let trace = query.trace();
         let session = trace.session();
-        let json = |payload: &Payload| serde_json::from_slice(&trace.read(payload).ok()?).ok();
         let mut known = Self::default();
         for (name, subject) in Agent::tools_of(&session.agent) {
             let tool = known.0.entry(name.to_owned()).or_default();
             tool.arguments.extend(subject.map(|key| (vec![key.to_owned()], BTreeSet::new())));
         }
-        let of_requests = session.inferences.values().map(|inference| &inference.settings);
-        let settings = of_requests.chain(session.threads.values().map(|thread| &thread.settings));
-        let mut offers: Vec<_> = settings.filter_map(|settings| settings.tools.as_ref()).collect();
-        offers.dedup();
+        let of_requests = query
+            .inference_ids()
+            .into_iter()
+            .filter_map(|id| query.read_inference(id, |it| it.settings.tools.clone())?);
+        let offers: HashSet<_> =
+            of_requests.chain(session.threads.values().filter_map(|it| it.settings.tools.clone())).collect();
         for offered in
-            offers.into_iter().filter_map(|offer| trace.read(offer).ok()).flat_map(|it| OfferedTool::all(&it))
+            offers.into_iter().filter_map(|offer| trace.read(&offer).ok()).flat_map(|it| OfferedTool::all(&it))
         {
             let tool = known.in_session(name_in_calls(&session.agent, &offered.name));
             offered.parameters.iter().for_each(|schema| tool.add_schema(&[], schema));
         }
-        for call in query.calls() {
-            let tool = known.in_session(&call.name);
-            if let Some(arguments) = needed.arguments.then(|| json(&call.object.input)).flatten() {
-                tool.add_value(&[], &arguments);
-            }
-            if let Some(result) = needed.results.then(|| call.parsed_output().ok()).flatten() {
-                tool.add_value(&[RESULT.to_owned()], &result);
-            }
-            if let Some(request) =
-                call.inference().filter(|_| call.kind == CallKind::CodeCell && is_text_program(&call.name))
-            {
-                known.add_functions(&trace.system_prompt(&request));
-            }
+        for id in query.call_ids() {
+            query.with_call(id, |call| known.add_call(call, needed));
         }
         known
+    }
+
+    fn add_call(&mut self, call: View<'_, Call>, needed: Contents) {
+        let trace = call.query.trace();
+        let json = |payload: &Payload| serde_json::from_slice(&trace.read(payload).ok()?).ok();
+        let tool = self.in_session(&call.name);
+        if let Some(arguments) = needed.arguments.then(|| json(&call.object.input)).flatten() {
+            tool.add_value(&[], &arguments);
+        }
+        if let Some(result) = needed.results.then(|| call.parsed_output().ok()).flatten() {
+            tool.add_value(&[RESULT.to_owned()], &result);
+        }
+        if let Some(request) =
+            call.inference().filter(|_| call.kind == CallKind::CodeCell && is_text_program(&call.name))
+        {
+            self.add_functions(&trace.system_prompt(&request));
+        }
     }
 
     /// Adds the tools that a system prompt offers to the model's programs.

@@ -7,8 +7,10 @@ mod fields;
 mod file;
 mod functions;
 mod judge;
+mod kind;
 mod known_tools;
 mod mentions;
+mod missing;
 mod mistakes;
 mod object;
 mod predicate;
@@ -19,12 +21,15 @@ mod types;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rollbook_core::error::IoContext;
 use rollbook_core::words;
 
 pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
 use self::known_tools::{Contents, KnownTools};
-use self::object::Object;
+use self::object::Objects;
+use crate::invariant::{Keep, Places, Swept};
+use crate::query::Evicted;
 use crate::{Finding, Position, Prices, Query, Report, Rule, Session, Severity, Source, Standing, Trace};
 
 words! {
@@ -136,37 +141,61 @@ impl RuleSet {
 
     /// Judges a session.
     pub fn check(&self, trace: &Trace) -> Checked {
-        let mut checked = Checked::of(trace, crate::invariant::check_with_prices(trace, &self.prices));
-        if !self.own.is_empty() {
+        let built_in = crate::invariant::check_with_prices(trace, &self.prices);
+        self.with_own_rules(trace, None, &Places::default(), built_in)
+    }
+
+    /// Reads a session as [`Source::check`] does, and judges it. For a user's rules, the old calls and inferences of a
+    /// long session are kept in a temporary file.
+    ///
+    /// # Errors
+    /// As for [`Source::read`], and if that file cannot be written.
+    pub fn check_source(&self, source: &Source) -> crate::Result<Checked> {
+        self.check_source_within(source, Source::WINDOW)
+    }
+
+    /// Like [`RuleSet::check_source`], with the `window` of [`Source::check`]. The result is the same for any window.
+    ///
+    /// # Errors
+    /// As for [`RuleSet::check_source`].
+    pub fn check_source_within(&self, source: &Source, window: u64) -> crate::Result<Checked> {
+        let keep = if self.own_rules().next().is_some() { Keep::Evicted } else { Keep::Nothing };
+        let Swept { trace, evicted, places, report } = source.check_with_state(window, &self.prices, keep)?;
+        let checked = self.with_own_rules(&trace, evicted.as_ref(), &places, report);
+        evicted
+            .iter()
+            .try_for_each(Evicted::require_whole)
+            .doing("use a temporary file, in TMPDIR, for", source.path())?;
+        Ok(checked)
+    }
+
+    fn own_rules(&self) -> impl Iterator<Item = &Arc<OwnRule>> {
+        self.own.iter().filter(|rule| !self.is_allowed(&rule.name))
+    }
+
+    /// The `built_in` verdicts and those of the user's rules, at their levels.
+    fn with_own_rules(&self, trace: &Trace, evicted: Option<&Evicted>, places: &Places, built_in: Report) -> Checked {
+        let mut checked = Checked::of(trace, built_in);
+        if self.own_rules().next().is_some() {
             predicate::on_deep_stack(|| {
-                let query = trace.query().with_prices(self.prices.clone());
-                let rules = || self.own.iter().filter(|rule| !self.is_allowed(&rule.name));
-                let places = || rules().flat_map(|rule| rule.mentioned_places());
-                let needed = Contents {
-                    arguments: places().any(|place| !place.is_in_result()),
-                    results: places().any(|place| place.is_in_result()),
-                };
-                let needs_tools = needed.arguments || needed.results || rules().any(|rule| rule.mentions_tools());
-                let tools = if needs_tools { KnownTools::of(&query, needed) } else { KnownTools::default() };
-                for rule in rules() {
-                    self.add(&mut checked, &query, rule, &tools);
-                }
+                let query = trace.query_with(evicted).with_prices(self.prices.clone());
+                let tools = self.known_tools(&query);
+                let objects = Objects::of(&query);
+                self.own_rules().for_each(|rule| self.add(&mut checked, &objects, places, rule, &tools));
             });
         }
         self.at_levels(checked)
     }
 
-    /// Reads a session and judges it. User rules need the whole session in memory; without any, it is read as
-    /// [`Source::check`] reads it.
-    ///
-    /// # Errors
-    /// As for [`Source::read`].
-    pub fn check_source(&self, source: &Source) -> crate::Result<Checked> {
-        if !self.own.is_empty() {
-            return Ok(self.check(&source.read()?));
-        }
-        let (state, built_in) = source.check_with_state(Source::WINDOW, &self.prices)?;
-        Ok(self.at_levels(Checked::of(&state, built_in)))
+    /// The session's tools, as far as the rules mention them.
+    fn known_tools(&self, query: &Query<'_>) -> KnownTools {
+        let places = || self.own_rules().flat_map(|rule| rule.mentioned_places());
+        let needed = Contents {
+            arguments: places().any(|place| !place.is_in_result()),
+            results: places().any(|place| place.is_in_result()),
+        };
+        let needs_tools = needed.arguments || needed.results || self.own_rules().any(|rule| rule.mentions_tools());
+        if needs_tools { KnownTools::of(query, needed) } else { KnownTools::default() }
     }
 
     fn at_levels(&self, mut checked: Checked) -> Checked {
@@ -186,15 +215,22 @@ impl RuleSet {
         checked
     }
 
-    fn add<'a>(&self, checked: &mut Checked, query: &'a Query<'a>, rule: &'a OwnRule, tools: &KnownTools) {
+    fn add<'a>(
+        &self,
+        checked: &mut Checked,
+        all: &'a Objects<'a>,
+        places: &Places,
+        rule: &'a OwnRule,
+        tools: &KnownTools,
+    ) {
         let finding = |at, message, advice: String| Finding {
             advice: advice.into(),
-            ..Finding::new(query.trace(), rule.name.clone(), Severity::Error, Position::Event(at), message)
+            ..Finding::new(all.query.trace(), places, rule.name.clone(), Severity::Error, Position::Event(at), message)
         };
-        let Judgement { exercised, violations, not_recorded, failed } = rule.judge(query);
+        let Judgement { exercised, violations, not_recorded, failed } = rule.judge(all);
         let mistakes = rule.mistakes(tools).into_iter().map(|mistake| {
             let advice = format!("As it is written, this part of the rule cannot match. {}", rule.place);
-            finding(Object::Session(query).seq(), mistake, advice)
+            finding(all.query.first_event(), mistake, advice)
         });
         let mut findings: Vec<_> = mistakes.collect();
         // An expression that cannot be evaluated guards nothing, and must not look as if it did. A mistake says why.

@@ -15,10 +15,11 @@ use cel::{Context, Env, ExecutionError, IdedExpr};
 use super::checker::{Checker, MATCHES, Mistake, path};
 use super::fields::Value;
 use super::functions::{self, SUM};
+use super::kind::Kind;
 use super::mentions::Mentions;
-use super::object::{Kind, Object};
+use super::object::{Id, Object, Objects};
+use crate::Cost;
 use crate::query::excerpt;
-use crate::{Cost, Query};
 
 const MAX_DEPTH: u16 = 24;
 const MAX_BYTES: usize = 8192;
@@ -44,17 +45,17 @@ pub(super) struct Invalid {
     pub(super) problem: String,
 }
 
-/// Why a condition is neither true nor false.
+/// Why a condition is neither true nor false. A rule may hold one for each of a million objects, so it is small and shared.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Undecided {
-    NotRecorded(String),
+    NotRecorded(Arc<String>),
     /// The expression does not fit this object, for example by reading a field of null.
-    Failed(String),
+    Failed(Arc<String>),
 }
 
 impl From<crate::NotRecorded> for Undecided {
     fn from(why: crate::NotRecorded) -> Self {
-        Self::NotRecorded(why.0.to_owned())
+        Self::NotRecorded(why.0.to_owned().into())
     }
 }
 
@@ -109,7 +110,7 @@ impl Predicate {
         Ok(Self { kind, source, mentions, expression, paths, patterns: patterns.into() })
     }
 
-    fn context<'a>(&self, query: &'a Query<'a>) -> Context<'a, 'a> {
+    fn context<'a>(&self, all: &'a Objects<'a>) -> Context<'a, 'a> {
         let mut context = Context::with_env(Arc::clone(&STANDARD));
         functions::add_to(&mut context);
         let patterns = Arc::clone(&self.patterns);
@@ -117,13 +118,14 @@ impl Predicate {
             patterns.get(&*pattern).is_some_and(|regex| regex.is_match(&text))
         };
         context.add_function(MATCHES, matches).expect("the standard library has no function of this name");
-        context.add_variable_as_val(Kind::Session.as_str(), Box::new(Object::Session(query)));
+        context.add_variable_as_val(Kind::Session.as_str(), Box::new(all.get(Id::Session)));
         context
     }
 
     /// The condition as a function of the objects of one session.
-    pub(super) fn over<'a>(&'a self, query: &'a Query<'a>) -> impl FnMut(&Object<'a>) -> Truth {
-        let mut context = self.context(query);
+    pub(super) fn over<'a>(&'a self, all: &'a Objects<'a>) -> impl FnMut(&Object<'a>) -> Truth {
+        let mut context = self.context(all);
+        let mut latest_reason = Arc::<String>::default();
         move |object| {
             context.add_variable_as_val(self.kind.as_str(), Box::new(object.clone()));
             let cause = match cel::Value::resolve_val(&self.expression, &context) {
@@ -132,7 +134,10 @@ impl Predicate {
                     None => "it is not true or false".into(),
                 },
                 Err(ExecutionError::FunctionError { function, message }) if function == NOT_RECORDED => {
-                    return Err(Undecided::NotRecorded(message));
+                    if *latest_reason != message {
+                        latest_reason = message.into();
+                    }
+                    return Err(Undecided::NotRecorded(latest_reason.clone()));
                 }
                 Err(ExecutionError::FunctionError { function, message }) if function == SUM => message,
                 Err(ExecutionError::NoSuchKey(key)) => format!("there is no `{key}`; test for it with `has` first"),
@@ -145,20 +150,21 @@ impl Predicate {
                 Err(error) => excerpt(&error.to_string()),
             };
             object.exists()?;
-            let values = self.values(query, object);
-            Err(Undecided::Failed(format!("{object}: `{}` cannot be evaluated: {cause}{values}", self.source)))
+            let values = self.values(object);
+            Err(Undecided::Failed(format!("{object}: `{}` cannot be evaluated: {cause}{values}", self.source).into()))
         }
     }
 
     /// The plain values that the condition reads from `object`, formatted for a finding: ` (turn.tokens = 12)`.
-    pub(super) fn values<'a>(&self, query: &'a Query<'a>, object: &Object<'a>) -> String {
+    pub(super) fn values(&self, object: &Object<'_>) -> String {
+        let all = object.all;
         let title = object.to_string();
         let describe = |path: &Vec<String>| {
-            let root = if path[0] == Kind::Session.as_str() { Object::Session(query) } else { object.clone() };
+            let root = if path[0] == Kind::Session.as_str() { Id::Session } else { object.id.clone() };
             let mut value = Value::Object(root);
             let mut depth = 1;
-            while let (Value::Object(object), Some(name)) = (&value, path.get(depth)) {
-                value = object.field(name).ok()?;
+            while let (Value::Object(id), Some(name)) = (&value, path.get(depth)) {
+                value = all.get(id.clone()).field(name).ok()?;
                 depth += 1;
             }
             while let Some(member) = path.get(depth).and_then(|name| value.member(name)) {
@@ -179,7 +185,7 @@ impl Predicate {
             };
             Some(format!("{} = {shown}", path[..depth].join(".")))
         };
-        let mut context = self.context(query);
+        let mut context = self.context(all);
         context.add_variable_as_val(self.kind.as_str(), Box::new(object.clone()));
         let mut values: Vec<_> = self.paths.iter().filter_map(describe).collect();
         values.dedup();
@@ -261,7 +267,7 @@ impl Indexer for Object<'_> {
         Self: 'v,
     {
         let name = name.downcast_ref::<CelString>().map_or("", CelString::inner);
-        let boxed = |object| Box::new(object) as Box<dyn Val + 'v>;
+        let boxed = |id| Box::new(self.all.get(id)) as Box<dyn Val + 'v>;
         let value = self.field(name).map_err(|why| ExecutionError::function_error(NOT_RECORDED, why.0))?;
         Ok(CowVal::Owned(match value {
             Value::Null => Box::new(CelNull),
@@ -270,7 +276,7 @@ impl Indexer for Object<'_> {
             Value::Cost(cost) => Box::new(CelDouble::from(cost.whole_usd().ok_or_else(|| unpriced(&cost))?)),
             Value::Text(text) => Box::new(CelString::from(text)),
             Value::Json(json) => <Box<dyn Val>>::try_from(from_json(json))?,
-            Value::Object(object) => boxed(object),
+            Value::Object(id) => boxed(id),
             Value::List(list) => Box::new(CelList::from(list.into_iter().map(boxed).collect::<Vec<_>>())),
         }))
     }

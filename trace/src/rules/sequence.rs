@@ -125,7 +125,12 @@ impl Sequence {
     }
 
     /// Both sides of a departure, and what it is. `names` has the tool of each call, and `call` describes one.
-    pub(super) fn explain(&self, departure: &Departure, names: &[&str], call: impl Fn(usize) -> String) -> String {
+    pub(super) fn explain(
+        &self,
+        departure: &Departure,
+        mut names: impl Iterator<Item = String>,
+        call: impl Fn(usize) -> String,
+    ) -> String {
         let label = |step: usize| format!("`{}`", self.steps[step].label);
         let cause = match (departure, self.arrangement) {
             (Departure::Other { call: at, step }, _) => {
@@ -142,8 +147,8 @@ impl Sequence {
             Arrangement::InOrder => "in this order",
             Arrangement::AnyOrder => "in any order",
         };
-        let more = names.len().checked_sub(MAX_LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-        let made: Vec<_> = names.iter().take(MAX_LISTED).copied().chain(more.as_deref()).collect();
+        let mut made: Vec<_> = names.by_ref().take(MAX_LISTED).collect();
+        made.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
         let steps: Vec<_> = self.steps.iter().map(|step| step.label.as_str()).collect();
         format!("has the calls [{}], and needs {needs} [{}]: {cause}", made.join(", "), steps.join(", "))
     }

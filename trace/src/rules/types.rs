@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::kind::Kind;
 use super::mentions::{Argument, ELEMENT};
-use super::object::Kind;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Type {

@@ -80,7 +80,7 @@ fn an_import_is_checked_as_its_files_are() {
 }
 
 /// Adds one of the things that a rollout can hold. Ids come from a small set, so that late lines name old calls.
-fn grow(rollout: Rollout, (choice, number): (u8, u8)) -> Rollout {
+pub(crate) fn grow(rollout: Rollout, (choice, number): (u8, u8)) -> Rollout {
     let id = format!("c{number}");
     let fresh = format!("n{}", rollout.lines.len());
     let code = i32::from(number % 3);

@@ -3,6 +3,7 @@
 mod assertions;
 mod atif;
 mod bounded;
+mod bounded_rules;
 mod bundles;
 mod catalog;
 mod chat;

@@ -5,6 +5,7 @@ mod fold;
 mod inherited;
 mod node;
 mod shortfall;
+mod spill;
 mod state;
 mod stats;
 mod sweep;
@@ -13,6 +14,7 @@ mod timing;
 pub use self::context::{Context, Entry};
 pub use self::node::Node;
 pub use self::shortfall::{Shortfall, Shortfalls, Total};
+pub use self::spill::Spill;
 pub use self::state::{
     Approval, Call, Compaction, Embedding, Handoff, Hook, Inference, Lifetime, Session, Thread, Turn, Warning,
 };
