@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 
 use super::Store;
 
-/// The key under which the order is stored. Every other key is a session's id, which never has a slash.
-pub(super) const ORDER_KEY: &str = "/order";
+/// The order has a tree of its own, with this one key. It is large, and sled writes all of a page's values together.
+const ORDER: &str = "order";
 
 pub(super) struct Catalog {
     db: sled::Db,
@@ -72,11 +72,20 @@ impl Catalog {
         Ok(())
     }
 
+    pub(super) fn order<T: DeserializeOwned>(&self) -> Option<T> {
+        rmp_serde::from_slice(&self.db.open_tree(ORDER).ok()?.get(ORDER).ok()??).ok()
+    }
+
+    pub(super) fn put_order(&self, order: &impl Serialize) -> io::Result<()> {
+        self.db.open_tree(ORDER)?.insert(ORDER, rmp_serde::to_vec_named(order).map_err(io::Error::other)?)?;
+        Ok(())
+    }
+
     /// The ids of the logs that writers have noted. The stored order is valid only if this succeeds.
     pub(super) fn notes(&self) -> io::Result<HashSet<OsString>> {
         if !self.notes_folder.is_dir() {
             // Without the folder, changes may have gone unnoted.
-            if self.db.remove(ORDER_KEY)?.is_some() {
+            if self.db.open_tree(ORDER)?.remove(ORDER)?.is_some() {
                 self.db.flush()?;
             }
             os::private_folder().create(&self.notes_folder)?;

@@ -1,7 +1,8 @@
 //! Listing a store's sessions, newest first.
 //!
-//! Every listing reads the names in the folder, so it notices logs that were copied in or deleted by hand. The catalog
-//! records which logs are old and idle, and the first page calls `stat` only on the others:
+//! A listing reads the names in the folder, unless the [journal](super::journal) shows that the folder has only gained
+//! Rollbook's new sessions. So it notices logs that were copied in or deleted by hand. The catalog records which
+//! logs are old and idle, and the first page calls `stat` only on the others:
 //!
 //! | A log that | Is not skipped, because |
 //! | --- | --- |
@@ -12,7 +13,7 @@
 //!
 //! So only an old log that another program rewrites in place keeps its old position, until all logs are listed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -21,14 +22,21 @@ use rollbook_core::error::{Error, Result};
 use rollbook_core::os;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, ORDER_KEY};
+use super::catalog::Catalog;
+use super::journal::Stamp;
 use super::{LogName, Store, Summary, unique_prefixes};
 use crate::Source;
+use crate::event_lookup::SHORT_ID;
 
 /// Part of every cached summary's stamp. A build that summarises differently must change it.
 const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 /// This many of the newest logs are never recorded as old.
 const NEWEST: usize = 200;
+/// The key of [`RecentLogs`]. Every other key is a session's id, which never has a slash.
+const RECENT_KEY: &str = "/recent";
+
+/// Describes the first of these logs that are wanted, up to a page of them.
+type Summarise<'a> = dyn Fn(&[LogFile<'_>]) -> Vec<Summary> + 'a;
 
 /// Seconds and nanoseconds since 1970.
 type FileTime = (i64, i64);
@@ -56,9 +64,41 @@ struct OldLogs {
     fingerprints: Vec<u64>,
 }
 
-/// Stands for a log's id and inode in 8 bytes, which keeps [`OldLogs`] small.
+impl OldLogs {
+    fn checksum(&self) -> u64 {
+        self.fingerprints.iter().fold(0, |sum, fingerprint| sum.wrapping_add(*fingerprint))
+    }
+
+    /// Whether the id of an old log may have the same first [`SHORT_ID`] characters as `id`.
+    fn may_share_start(&self, id: &str) -> bool {
+        self.fingerprints.binary_search_by_key(&hash_of_start(id), |fingerprint| fingerprint >> 32).is_ok()
+    }
+}
+
+/// The logs that were not old when the names in the folder were last read.
+#[derive(Serialize, Deserialize)]
+struct RecentLogs {
+    ids: Vec<String>,
+    /// What the folder was stamped with before that.
+    stamp: Stamp,
+    /// That of the [`OldLogs`] which have all the other logs.
+    old_checksum: u64,
+}
+
+fn hash_of_start(id: &str) -> u64 {
+    crc32fast::hash(&id.as_bytes()[..id.len().min(SHORT_ID)]).into()
+}
+
+/// Stands for a log's id and inode in 8 bytes, which keeps [`OldLogs`] small. Ids that start alike are sorted together.
 fn fingerprint(name: &LogName) -> u64 {
-    name.inode.rotate_left(32) ^ u64::from(crc32fast::hash(name.id.as_bytes()))
+    let inode = (name.inode ^ (name.inode >> 32)) as u32;
+    hash_of_start(&name.id) << 32 | u64::from(crc32fast::hash(name.id.as_bytes()) ^ inode)
+}
+
+fn with_short_ids(mut summaries: Vec<Summary>, names: &[LogName]) -> Vec<Summary> {
+    let short_ids = unique_prefixes(&Vec::from_iter(summaries.iter().map(|it| it.id.as_str())), names);
+    summaries.iter_mut().zip(short_ids).for_each(|(summary, short_id)| summary.short_id = short_id);
+    summaries
 }
 
 /// The order as the catalog has it, and the notes that writers have left since it was stored.
@@ -71,7 +111,7 @@ struct StoredOrder<'a> {
 impl<'a> StoredOrder<'a> {
     fn load(catalog: &'a Catalog) -> Option<Self> {
         let notes = catalog.notes().ok()?;
-        Some(Self { catalog, old: catalog.get(ORDER_KEY).unwrap_or_default(), notes })
+        Some(Self { catalog, old: catalog.order().unwrap_or_default(), notes })
     }
 
     fn is_noted(&self, name: &LogName) -> bool {
@@ -87,7 +127,7 @@ impl<'a> StoredOrder<'a> {
     }
 
     /// Records as old the `skipped` logs, and the idle ones among `logs` that are not among the newest.
-    fn save(&self, store: &Store, logs: &[LogFile<'_>], skipped: &[&LogName]) -> io::Result<()> {
+    fn save(&mut self, store: &Store, logs: &[LogFile<'_>], skipped: &[&LogName]) -> io::Result<()> {
         let older = logs.get(NEWEST..).unwrap_or_default();
         let mut cutoff = older.first().map(LogFile::sort_key).unwrap_or_default();
         if !skipped.is_empty() {
@@ -99,9 +139,24 @@ impl<'a> StoredOrder<'a> {
         fingerprints.sort_unstable();
         let old = OldLogs { cutoff: (cutoff.0, cutoff.1.to_owned()), fingerprints };
         if old != self.old {
-            self.catalog.put(ORDER_KEY, &old)?;
+            self.catalog.put_order(&old)?;
+            self.old = old;
         }
         self.catalog.clear_notes(&self.notes)
+    }
+
+    /// Records those of `names` that are not old. They were read after the folder got this `stamp`.
+    fn save_recent(&self, names: &[LogName], stamp: Stamp) -> io::Result<()> {
+        let recent = names.iter().filter(|name| !self.is_old(name));
+        // With more than a first page takes, they are only stored to say so.
+        let ids = recent.map(|name| name.id.clone()).take(2 * NEWEST + 1).collect();
+        self.catalog.put(RECENT_KEY, &RecentLogs { ids, stamp, old_checksum: self.old.checksum() })
+    }
+
+    /// A full page from the `logs` that are not old, unless an old log may belong on it.
+    fn page(&self, logs: &[LogFile<'_>], limit: usize, summarise: &Summarise<'_>) -> Option<Vec<Summary>> {
+        Some(summarise(&logs[..logs.partition_point(|log| log.sort_key() > self.cutoff())]))
+            .filter(|it| it.len() >= limit)
     }
 }
 
@@ -111,42 +166,64 @@ impl Store {
     /// # Errors
     /// If the store cannot be read. A session that cannot be read is listed with its error.
     pub fn list(&self, limit: usize, wanted: impl Fn(&Summary) -> bool) -> Result<Vec<Summary>> {
-        let names = self.log_names()?;
-        let catalog = if names.is_empty() { None } else { Catalog::open(self) };
-        let order = catalog.as_ref().and_then(StoredOrder::load);
+        let catalog = self.folder().is_dir().then(|| Catalog::open(self)).flatten();
+        let mut order = catalog.as_ref().and_then(StoredOrder::load);
         let summarise = |logs: &[LogFile<'_>]| -> Vec<_> {
             logs.iter().filter_map(|log| self.summary(log, catalog.as_ref())).filter(&wanted).take(limit).collect()
         };
-        let mut summaries = match order.as_ref().and_then(|order| self.first_page(&names, order, limit, summarise)) {
+        if let Some(page) = order.as_ref().and_then(|order| self.page_without_names(order, limit, &summarise)) {
+            return Ok(page);
+        }
+        let stamp =
+            order.as_ref().filter(|order| !order.old.fingerprints.is_empty()).and_then(|_| self.start_journal());
+        let names = self.log_names()?;
+        let summaries = match order.as_mut().and_then(|order| self.first_page(&names, order, limit, &summarise)) {
             Some(page) => page,
             None => {
                 let logs = self.newest_first(&names);
-                order.iter().for_each(|order| log_failure(order.save(self, &logs, &[])));
+                order.iter_mut().for_each(|order| log_failure(order.save(self, &logs, &[])));
                 summarise(&logs)
             }
         };
-        let short_ids = unique_prefixes(&Vec::from_iter(summaries.iter().map(|it| it.id.as_str())), &names);
-        summaries.iter_mut().zip(short_ids).for_each(|(summary, short_id)| summary.short_id = short_id);
-        Ok(summaries)
+        order.zip(stamp).into_iter().for_each(|(order, stamp)| log_failure(order.save_recent(&names, stamp)));
+        Ok(with_short_ids(summaries, &names))
+    }
+
+    /// Lists from the names that the catalog and the journal have. Returns `None` if they are not enough.
+    fn page_without_names(
+        &self,
+        order: &StoredOrder<'_>,
+        limit: usize,
+        summarise: &Summarise<'_>,
+    ) -> Option<Vec<Summary>> {
+        let recent =
+            order.catalog.get::<RecentLogs>(RECENT_KEY).filter(|it| it.old_checksum == order.old.checksum())?;
+        let ids: BTreeSet<_> = self.created_since(recent.stamp)?.into_iter().chain(recent.ids).collect();
+        if !order.notes.is_empty() || !(limit..=2 * NEWEST).contains(&ids.len()) {
+            return None;
+        }
+        let names = Vec::from_iter(ids.into_iter().map(|id| LogName { id, inode: 0 }));
+        let page = order.page(&self.newest_first(&names), limit, summarise)?;
+        // A short id must not be the start of an old log's id either.
+        let names =
+            if page.iter().any(|it| order.old.may_share_start(&it.id)) { self.log_names().ok()? } else { names };
+        Some(with_short_ids(page, &names))
     }
 
     /// Lists without a `stat` of the old logs. Returns `None` if the newer logs do not fill the page.
     fn first_page(
         &self,
         names: &[LogName],
-        order: &StoredOrder<'_>,
+        order: &mut StoredOrder<'_>,
         limit: usize,
-        summarise: impl Fn(&[LogFile<'_>]) -> Vec<Summary>,
+        summarise: &Summarise<'_>,
     ) -> Option<Vec<Summary>> {
         let (skipped, recent): (Vec<_>, Vec<_>) = names.iter().partition(|name| order.is_old(name));
         if skipped.is_empty() || recent.len() < limit {
             return None;
         }
         let logs = self.newest_first(recent);
-        let page = summarise(&logs[..logs.partition_point(|log| log.sort_key() > order.cutoff())]);
-        if page.len() < limit {
-            return None;
-        }
+        let page = order.page(&logs, limit, summarise)?;
         // The order is not stored again for each new session, since its size grows with the store.
         if logs.len() > 2 * NEWEST || !order.notes.is_empty() {
             log_failure(order.save(self, &logs, &skipped));

@@ -7,6 +7,7 @@ mod catalog;
 mod collect;
 mod fork;
 mod import;
+mod journal;
 mod list;
 mod merge;
 mod summary;
@@ -100,7 +101,7 @@ impl Store {
     /// If the store cannot be written, or has this id already.
     pub fn create(&self, id: &str) -> Result<Log> {
         files::create_folder(&self.folder())?;
-        Ok(Log::create(&self.path(id))?.sharing())
+        Ok(self.create_in_journal(id)?.sharing())
     }
 
     /// Becomes the writer of a session, and reads it. A torn tail is saved beside the log and cut off.

@@ -236,3 +236,64 @@ proptest! {
         prop_assert!(is_cached(&home, &expected[0].id));
     }
 }
+
+/// Records a session through the store, and dates it after the crowd.
+fn created(home: &Home, id: &str, seconds: u64) {
+    append(&mut home.store.create(id).unwrap());
+    date(&home.log(id), seconds);
+}
+
+/// A crowded store whose folder a listing has stamped.
+fn stamped(home: &Home) {
+    crowded(home);
+    // Another test's child may hold the catalog's lock for an instant, and that listing stores nothing.
+    (0..3).for_each(|_| drop(first_page(home)));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_first_page_after_new_sessions_does_not_read_the_names() {
+    let home = Home::new();
+    stamped(&home);
+    created(&home, "new-a", 5_000);
+    created(&home, "new-b", 5_001);
+    // Only a listing that reads the names can find a log behind a folder's time that was put back.
+    let folder = home.store.home().join("sessions");
+    let time = folder.metadata().unwrap().modified().unwrap();
+    std::fs::copy(home.log("s0"), home.log("hidden")).unwrap();
+    rollbook_core::os::set_modified(&folder, time).unwrap();
+    assert!((0..5).any(|_| first_page(&home) == ["new-b", "new-a"]));
+    assert_eq!(list(&home)[0].id, "hidden");
+    assert_eq!(first_page(&home), ["hidden", "new-b"]);
+}
+
+#[test]
+fn a_log_that_is_copied_in_just_before_or_after_a_new_session_is_noticed() {
+    let home = Home::new();
+    stamped(&home);
+    let copy_in = |id, seconds| {
+        std::fs::copy(home.log("s0"), home.log(id)).unwrap();
+        date(&home.log(id), seconds);
+    };
+    copy_in("before", 5_000);
+    created(&home, "first", 5_001);
+    assert_eq!(first_page(&home), ["first", "before"]);
+    created(&home, "second", 5_002);
+    copy_in("after", 5_003);
+    assert_eq!(first_page(&home), ["after", "second"]);
+    created(&home, "third", 5_004);
+    std::fs::remove_file(home.log("after")).unwrap();
+    assert_eq!(first_page(&home), ["third", "second"]);
+    created(&home, "fourth", 5_005);
+    std::fs::write(home.store.home().join("catalog/created"), noise(0, 40)).unwrap();
+    assert_eq!(first_page(&home), ["fourth", "third"]);
+}
+
+#[test]
+fn a_new_sessions_short_id_is_not_the_start_of_an_old_ones() {
+    let home = Home::new();
+    created(&home, "0123456789-old", 1);
+    stamped(&home);
+    created(&home, "0123456789-new", 5_000);
+    assert_eq!(home.store.list(1, |_| true).unwrap()[0].short_id, "0123456789-n");
+}

@@ -58,7 +58,13 @@ impl Log {
     /// # Errors
     /// If the file exists or cannot be made.
     pub fn create(path: &Path) -> Result<Self> {
+        Self::create_then(path, &|| ())
+    }
+
+    /// Like [`Log::create`], and calls `created` as soon as the file exists, before the wait for the disk.
+    pub fn create_then(path: &Path, created: &dyn Fn()) -> Result<Self> {
         let file = os::private_file().append(true).create_new(true).open(path).doing("create", path)?;
+        created();
         lock(&file, path)?;
         files::sync_name(path)?;
         Ok(Self { path: path.to_owned(), ..Self::new(file) })
