@@ -1,7 +1,7 @@
 //! One of the two sessions, indexed for a comparison.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::align::key;
 use super::normalise::token::{self, Token, TokenKind};
-use super::normalise::{Fresh, Masked, SessionFacts};
+use super::normalise::{Fresh, Masked, SessionFacts, SessionReader};
 use super::{Location, Normalisers, change};
 
 /// Arguments in which a model explains a call, and which change nothing that it does.
@@ -22,18 +22,32 @@ const EXPLANATIONS: [&str; 4] = ["description", "justification", "explanation", 
 /// A JSON number of more digits than this may not survive parsing.
 const EXACT_DIGITS: usize = 17;
 
-/// What is fresh in a session. Finding out reads all its text, so that waits until an id or a date is met.
-pub(super) struct LazyFresh<'a>(&'a Trace, OnceCell<Fresh>, Cell<Option<Seq>>);
+/// What is fresh in a session. Finding out may read all its text, so that goes only as far as each question needs.
+pub(super) struct LazyFresh<'a> {
+    trace: &'a Trace,
+    /// It is taken when all has been read into `whole`.
+    reader: RefCell<Option<SessionReader<'a>>>,
+    whole: OnceCell<Fresh>,
+}
 
-impl LazyFresh<'_> {
+impl<'a> LazyFresh<'a> {
+    fn of(trace: &'a Trace) -> Self {
+        Self { trace, reader: Some(SessionReader::new(trace, None)).into(), whole: OnceCell::new() }
+    }
+
     pub(super) fn get(&self) -> &Fresh {
-        self.1.get_or_init(|| Fresh::until(self.0, self.2.get()))
+        self.whole.get_or_init(|| self.reader.take().map(SessionReader::finish).unwrap_or_default())
+    }
+
+    fn mask(&self, text: &str, token: &Token) -> Option<Cow<'static, str>> {
+        let so_far = self.reader.borrow_mut().as_mut().map(|reader| reader.mask(text, token));
+        so_far.unwrap_or_else(|| self.get().mask(text, token))
     }
 
     /// Limits it to the text up to the first request, for a caller that normalises nothing later.
     pub(super) fn read_only_the_start(&self) {
-        let first_request = self.0.session().inferences.keys().next();
-        self.2.set(first_request.map(|id| id.0));
+        let first_request = self.trace.session().inferences.keys().next();
+        self.reader.replace(Some(SessionReader::new(self.trace, first_request.map(|id| id.0))));
     }
 }
 
@@ -73,7 +87,7 @@ impl<'a> Side<'a> {
             requests.entry(inference.thread).or_default().push(inference);
         }
         let facts = SessionFacts::of(session, other);
-        let fresh = LazyFresh(trace, OnceCell::new(), Cell::new(None)).into();
+        let fresh = LazyFresh::of(trace).into();
         let stored = trace.raw_payloads().into();
         Self { trace, session, facts, fresh, other_fresh: None, normalisers, stored, results, nested, requests }
     }
@@ -115,7 +129,7 @@ impl<'a> Side<'a> {
         let mask = |token: Token| {
             // A fixed date may be today's in the other run, and must look the same in both.
             let other = self.other_fresh.as_ref().filter(|_| matches!(token.kind, TokenKind::Moment(_)));
-            let mask = self.fresh.get().mask(text, &token).or_else(|| other?.get().mask(text, &token))?;
+            let mask = self.fresh.mask(text, &token).or_else(|| other?.mask(text, &token))?;
             Some((token.range, mask))
         };
         token::replace(text, self.normalisers.tokens(text).into_iter().filter_map(mask))

@@ -94,6 +94,11 @@ impl Clock {
         self.readings.get(&moment).copied().unwrap_or(Reading::Other)
     }
 
+    /// Whether its reading is final. A date that is not today may still become so.
+    pub(super) fn is_settled(&self, moment: Moment) -> bool {
+        self.readings.get(&moment).is_some_and(|known| *known != Reading::Other || moment.time.is_some())
+    }
+
     /// Notes a moment that the model wrote.
     pub(super) fn note_written(&mut self, moment: Moment) {
         let was_told = |time: TimeOfDay| {
@@ -113,9 +118,7 @@ impl Clock {
     /// Notes a moment in a prompt or a result, which came about between `since` and the latest event.
     pub(super) fn note_told(&mut self, moment: Moment, since: Option<Timestamp>, claim: Claim) {
         let is_called_today = claim == Claim::Today;
-        let known = self.readings.get(&moment);
-        // A date that was not today when the session began may have become so.
-        if known.is_some_and(|known| *known != Reading::Other || moment.time.is_some()) {
+        if self.is_settled(moment) {
             return;
         }
         let Some(now) = self.running.as_ref().map(|running| *running.end()) else {

@@ -18,7 +18,7 @@ use rollbook_core::json::Object;
 use rollbook_core::wire::diff::envelope;
 use rollbook_core::wire::{Request, Run};
 use rollbook_sources::exchanges::{CACHE_KEY, own_ids};
-use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
+use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Record, Role};
 use rollbook_trace::{CallId, Payload, Seq, Timestamp, Trace};
 use serde_json::value::RawValue;
 
@@ -77,23 +77,7 @@ impl Fresh {
     /// Reads all the text of a session.
     #[cfg(feature = "agent")]
     pub(crate) fn of(trace: &Trace) -> Self {
-        Self::until(trace, None)
-    }
-
-    /// Reads the text of the events up to `last`, and the times of all.
-    pub(crate) fn until(trace: &Trace, last: Option<Seq>) -> Self {
-        let session = trace.session();
-        let lacks_instructions = session.not_recorded.contains(&Gap::Instructions);
-        let fresh = Self { session: token::uuid(&session.id), lacks_instructions, ..Self::default() };
-        let mut reader = SessionReader { trace, fresh, read: HashSet::new() };
-        session.life.started.into_iter().for_each(|time| reader.fresh.advance(time));
-        for record in trace.records() {
-            record.time.into_iter().for_each(|time| reader.fresh.advance(time));
-            if last.is_none_or(|last| record.seq <= last) {
-                reader.event(&record.event);
-            }
-        }
-        reader.fresh
+        SessionReader::new(trace, None).finish()
     }
 
     pub(crate) fn advance(&mut self, now: Timestamp) {
@@ -148,6 +132,20 @@ impl Fresh {
             || (self.cache_keys.contains(&id) && !self.written_by_user.contains(&id))
     }
 
+    /// Whether no later text can change the [mask](Self::mask) of `token`.
+    fn is_settled(&self, token: &Token) -> bool {
+        match token.kind {
+            TokenKind::Id(id) => {
+                let is_fresh = self.ids.get(&id).is_some_and(|it| it.first != Author::Prompt && !it.is_lasting);
+                is_fresh || self.is_session(id) || self.own.contains(&id)
+            }
+            TokenKind::Name(name) => self.ids.get(&name.id).is_some_and(|known| {
+                !known.is_lasting || (known.first == Author::Prompt && !name.kind.is_fresh_in_prompts)
+            }),
+            TokenKind::Moment(moment) => self.clock.is_settled(moment),
+        }
+    }
+
     /// What stands for a token of `text` if it is fresh. Of a time on today's date, the time of day is kept.
     pub(crate) fn mask(&self, text: &str, token: &Token) -> Option<Cow<'static, str>> {
         match token.kind {
@@ -183,14 +181,44 @@ fn claim(author: Author, label: &str, written: &str) -> Claim {
     if is_reading { Claim::Reading } else { Claim::None }
 }
 
-struct SessionReader<'a> {
+/// Reads the text of a session, as far as it is asked to.
+pub(crate) struct SessionReader<'a> {
     trace: &'a Trace,
+    unread: std::slice::Iter<'a, Record>,
     fresh: Fresh,
     /// The settings and the parts of requests that have been read, which a session repeats many times.
     read: HashSet<&'a Payload>,
 }
 
 impl<'a> SessionReader<'a> {
+    /// A reader of the events up to `last`, or of all.
+    pub(crate) fn new(trace: &'a Trace, last: Option<Seq>) -> Self {
+        let session = trace.session();
+        let lacks_instructions = session.not_recorded.contains(&Gap::Instructions);
+        let mut fresh = Fresh { session: token::uuid(&session.id), lacks_instructions, ..Fresh::default() };
+        session.life.started.into_iter().for_each(|time| fresh.advance(time));
+        let count = trace.records().partition_point(|record| last.is_none_or(|last| record.seq <= last));
+        Self { trace, unread: trace.records()[..count].iter(), fresh, read: HashSet::new() }
+    }
+
+    /// What [`Fresh::mask`] gives once all has been read. Most tokens are settled where they first appear.
+    pub(crate) fn mask(&mut self, text: &str, token: &Token) -> Option<Cow<'static, str>> {
+        while !self.fresh.is_settled(token) && self.read_next().is_some() {}
+        self.fresh.mask(text, token)
+    }
+
+    pub(crate) fn finish(mut self) -> Fresh {
+        while self.read_next().is_some() {}
+        self.fresh
+    }
+
+    fn read_next(&mut self) -> Option<()> {
+        let record = self.unread.next()?;
+        record.time.into_iter().for_each(|time| self.fresh.advance(time));
+        self.event(&record.event);
+        Some(())
+    }
+
     fn event(&mut self, event: &'a Event) {
         match event {
             Event::Configured { settings, .. } => {

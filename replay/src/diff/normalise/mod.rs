@@ -20,7 +20,7 @@ use serde_json::Value;
 use self::built_in::{CALL_IDS, Guard, IDS, TIMES};
 #[cfg(feature = "agent")]
 pub(crate) use self::fresh::Author;
-pub(crate) use self::fresh::Fresh;
+pub(crate) use self::fresh::{Fresh, SessionReader};
 pub(crate) use self::pairing::Pairing;
 pub(super) use self::session::SessionFacts;
 use self::token::{Token, TokenKind};

@@ -112,9 +112,14 @@ pub(super) fn find(text: &str) -> impl Iterator<Item = Token> {
         let is_digit = |character: char| character.is_ascii_digit();
         let starts_in_number = text[..range.start].ends_with(is_digit) && found.as_str().starts_with(is_digit);
         let ends_in_number = text[range.end..].starts_with(is_digit) && found.as_str().ends_with(is_digit);
-        let name = name(&text[..range.start], found.as_str());
+        let before = &text[..range.start];
         let is_number = found.as_str().chars().all(is_digit);
-        let kind = match name.filter(|name| name.is_labelled || !is_number) {
+        // Outputs are full of numbers, and one is a token only after a label or as a date such as 20261225.
+        let has_label = || NAMES.iter().flat_map(|kind| kind.labels).any(|label| before.ends_with(label));
+        if is_number && !(range.len() == 8 && found.as_str().starts_with("20")) && !has_label() {
+            return None;
+        }
+        let kind = match name(before, found.as_str()).filter(|name| name.is_labelled || !is_number) {
             Some(name) => TokenKind::Name(name),
             None if starts_in_number || ends_in_number => return None,
             None => TokenKind::Moment(moment(found.as_str())?),
