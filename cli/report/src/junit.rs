@@ -26,9 +26,9 @@ pub struct Unreadable {
     pub message: String,
 }
 
+/// The counts of a report whose suites the caller keeps.
 #[derive(Default)]
 pub struct Junit {
-    suites: String,
     counts: Counts,
 }
 
@@ -41,7 +41,8 @@ struct Counts {
 }
 
 impl Junit {
-    pub fn session(&mut self, path: &Path, checked: &Checked) {
+    /// The suite of one session.
+    pub fn session(&mut self, path: &Path, checked: &Checked) -> String {
         let mut cases = String::new();
         let mut counts = Counts::default();
         let file = path.display().to_string();
@@ -71,29 +72,30 @@ impl Junit {
         if let Some(unknown) = unknown_records(&checked.unknown_records) {
             cases += &format!("    <system-out>not understood: {}</system-out>\n", escaped(&unknown));
         }
-        self.suite(&file, counts, &cases);
+        self.suite(&file, counts, &cases)
     }
 
-    pub fn finish(mut self, unreadable: &[Unreadable]) -> String {
+    /// What goes before the sessions' suites, and what goes after them.
+    pub fn finish(mut self, unreadable: &[Unreadable]) -> (String, String) {
+        let mut end = String::new();
         for Unreadable { file, message } in unreadable {
             let error = format!(r#"<error type="unreadable" message="{}"/>"#, escaped(message));
             let counts = Counts { tests: 1, errors: 1, ..Counts::default() };
-            self.suite(file, counts, &case("can-be-read", file, file, None, &error));
+            end += &self.suite(file, counts, &case("can-be-read", file, file, None, &error));
         }
         // The schema that Jenkins validates against has no `skipped` on this element.
         let Counts { tests, failures, errors, .. } = self.counts;
         let root =
             format!(r#"<testsuites name="rollbook check" tests="{tests}" failures="{failures}" errors="{errors}">"#);
-        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{root}\n{}</testsuites>\n", self.suites)
+        (format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{root}\n"), end + "</testsuites>\n")
     }
 
-    fn suite(&mut self, name: &str, Counts { tests, failures, errors, skipped }: Counts, cases: &str) {
+    fn suite(&mut self, name: &str, Counts { tests, failures, errors, skipped }: Counts, cases: &str) -> String {
         let counts = format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}""#);
-        self.suites +=
-            &format!("  <testsuite name=\"{}\" {counts} time=\"0\">\n{cases}  </testsuite>\n", escaped(name));
         self.counts.tests += tests;
         self.counts.failures += failures;
         self.counts.errors += errors;
+        format!("  <testsuite name=\"{}\" {counts} time=\"0\">\n{cases}  </testsuite>\n", escaped(name))
     }
 }
 

@@ -9,5 +9,5 @@ pub(crate) mod progress;
 mod shell;
 
 pub(crate) use self::meter::Meter;
-pub(crate) use self::out::{Out, headings, hint_line};
+pub(crate) use self::out::{Out, headings, hint_line, json_text};
 pub(crate) use self::shell::{invocation, quoted};

@@ -26,6 +26,21 @@ pub(crate) fn hint_line(hint: &str) -> Line {
     Line::styled(DIM, "hint: ").text(hint)
 }
 
+/// JSON on one line. Characters that JSON allows raw and a terminal would act on are escaped.
+pub(crate) fn json_text(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    serde_json::to_string(value).map(with_active_escaped)
+}
+
+fn with_active_escaped(json: String) -> String {
+    // Outside strings, only white space can be such a character.
+    let escape = |c: char| match c {
+        '\t' | '\n' | '\r' => " ".into(),
+        _ if is_active(c) => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    if json.contains(is_active) { json.chars().map(escape).collect() } else { json }
+}
+
 pub(crate) struct Out {
     writer: Box<dyn Write + Send>,
     color: bool,
@@ -159,22 +174,12 @@ impl Out {
         }
     }
 
-    /// One JSON document on one line. Characters that JSON allows raw and a terminal would act on are escaped.
+    /// One JSON document on one line.
     pub(crate) fn json(&mut self, value: &impl serde::Serialize) {
-        let mut json = match serde_json::to_string(value) {
-            Ok(json) => json,
-            Err(error) => return self.error = Some(error.into()),
-        };
-        if json.contains(is_active) {
-            // Outside strings, only white space can be such a character.
-            let escape = |c: char| match c {
-                '\t' | '\n' | '\r' => " ".into(),
-                _ if is_active(c) => format!("\\u{:04x}", u32::from(c)),
-                _ => c.to_string(),
-            };
-            json = json.chars().map(escape).collect();
+        match json_text(value) {
+            Ok(json) => self.write((json + "\n").as_bytes()),
+            Err(error) => self.error = Some(error.into()),
         }
-        self.write((json + "\n").as_bytes());
     }
 
     pub(crate) fn flush(&mut self) {

@@ -1,36 +1,33 @@
 //! The results as text: a few findings for each rule, the worst rule first, and then every rule's standing.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use rollbook_report::text::objects::finding_place;
 use rollbook_report::text::summary::unknown_records;
-use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, number, one_line};
-use rollbook_trace::{Finding, Severity, Standing};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, number};
+use rollbook_trace::{Severity, Standing};
 
 use super::Summary;
+use super::findings::{MAX_SHOWN, RuleFindings, Shown};
+use crate::failure::Result;
 use crate::view::{Out, invocation, quoted};
 
-/// How many findings of a rule are shown without `--all`.
-const MAX_SHOWN: usize = 3;
 const STANDINGS: [Standing; 4] = [Standing::Violated, Standing::Held, Standing::NotExercised, Standing::NotRecorded];
 
-/// The findings of one rule, errors first.
-struct Group<'a> {
-    rule: &'a str,
-    findings: Vec<&'a Finding<String>>,
+struct Group {
+    rule: String,
+    findings: RuleFindings,
 }
 
-impl Group<'_> {
-    fn count(&self, severity: Severity) -> usize {
-        self.findings.iter().filter(|finding| finding.severity == severity).count()
-    }
-}
-
-pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
-    let groups = worst_first(summary);
+pub(super) fn print(
+    out: &mut Out,
+    summary: &Summary,
+    by_rule: BTreeMap<String, RuleFindings>,
+    all: bool,
+) -> Result<()> {
+    let mut groups = worst_first(summary, by_rule);
     let limit = if all { usize::MAX } else { MAX_SHOWN };
-    groups.iter().for_each(|group| print_findings(out, group, limit));
+    groups.iter_mut().try_for_each(|group| print_findings(out, group))?;
     for unreadable in summary.unreadable.iter().take(limit) {
         out.line(Line::styled(BAD, "not checked").text(format!(": {}", unreadable.message)));
     }
@@ -42,9 +39,10 @@ pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
         print_table(out, summary, &groups);
         out.blank();
     }
-    let total = |severity| count(groups.iter().map(|group| group.count(severity)).sum::<usize>(), severity.as_str());
+    let total =
+        |severity| count(groups.iter().map(|group| group.findings.count(severity)).sum::<usize>(), severity.as_str());
     let verdict = format!("{}, {}", total(Severity::Error), total(Severity::Warning));
-    let mut line = Line::styled(if summary.report.ok { GOOD } else { BAD }, verdict)
+    let mut line = Line::styled(if summary.ok { GOOD } else { BAD }, verdict)
         .text(format!(" in {}", count(summary.sessions, "session")));
     if !summary.unreadable.is_empty() {
         line = line.text("; ").with(BAD, format!("{} could not be read", count(summary.unreadable.len(), "file")));
@@ -61,12 +59,13 @@ pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
         }
         print_hidden_count(out, summary.repairable.len().saturating_sub(limit), "such session");
     }
+    Ok(())
 }
 
 fn print_standings(out: &mut Out, summary: &Summary) {
     // For several sessions, the table has the standings.
     for standing in STANDINGS.into_iter().filter(|_| summary.sessions <= 1) {
-        let rules = summary.report.rules.iter().filter(|(_, found)| **found == standing);
+        let rules = summary.rules.iter().filter(|(_, found)| **found == standing);
         print_rules(out, &heading(standing), &rules.map(|(rule, _)| rule.as_str()).collect::<Vec<_>>());
     }
     print_rules(out, "allowed", &summary.allowed.iter().map(String::as_str).collect::<Vec<_>>());
@@ -80,15 +79,11 @@ fn print_standings(out: &mut Out, summary: &Summary) {
     }
 }
 
-/// Groups the findings by rule. Rules with errors come first, and then those that affect more sessions.
-fn worst_first(summary: &Summary) -> Vec<Group<'_>> {
-    let mut by_rule: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    summary.report.findings.iter().for_each(|finding| by_rule.entry(&finding.rule).or_default().push(finding));
+/// Rules with errors come first, and then those that affect more sessions.
+fn worst_first(summary: &Summary, by_rule: BTreeMap<String, RuleFindings>) -> Vec<Group> {
     let mut groups: Vec<_> = by_rule.into_iter().map(|(rule, findings)| Group { rule, findings }).collect();
-    groups.iter_mut().for_each(|group| group.findings.sort_by_key(|finding| Reverse(finding.severity)));
-    groups.sort_by_cached_key(|group| {
-        let sessions = sessions(summary, group.rule, Standing::Violated);
-        Reverse((group.count(Severity::Error) > 0, sessions, group.findings.len()))
+    groups.sort_by_cached_key(|Group { rule, findings }| {
+        Reverse((findings.count(Severity::Error) > 0, sessions(summary, rule, Standing::Violated), findings.total()))
     });
     groups
 }
@@ -97,26 +92,23 @@ fn sessions(summary: &Summary, rule: &str, standing: Standing) -> u64 {
     summary.tally.get(rule).and_then(|tally| tally.get(&standing)).copied().unwrap_or(0)
 }
 
-fn print_findings(out: &mut Out, group: &Group<'_>, limit: usize) {
-    let mut shown = group.findings.clone();
-    if shown.len() > limit {
-        // One finding from each of several sessions tells more than several from the first.
-        let mut seen = HashSet::new();
-        let mut ranked: Vec<_> = shown.iter().map(|it| (Reverse(it.severity), !seen.insert(&it.file), *it)).collect();
-        ranked.sort_by_key(|(severity, is_repeat, _)| (*severity, *is_repeat));
-        shown = ranked.into_iter().take(limit).map(|(.., finding)| finding).collect();
-    }
-    for (at, finding) in shown.iter().enumerate() {
-        let style = if finding.severity == Severity::Error { BAD } else { WARN };
-        let label = Line::styled(style, finding.severity.as_str()).with(BOLD, format!("[{}]", group.rule));
-        out.line(label.reason(Some(one_line(&finding.message))));
-        out.line(Line::styled(DIM, "  at ").text(finding_place(finding)));
-        if shown.get(at + 1).is_none_or(|next| next.advice != finding.advice) {
-            out.note(format!("  {}", one_line(&finding.advice)));
-        }
-    }
-    print_hidden_count(out, group.findings.len() - shown.len(), "such finding");
+fn print_findings(out: &mut Out, Group { rule, findings }: &mut Group) -> Result<()> {
+    let mut hidden = findings.total();
+    // Findings in a row that have the same advice are followed by it once.
+    let mut pending_advice = None::<String>;
+    let print_advice = |out: &mut Out, advice: Option<String>| advice.iter().for_each(|it| out.note(format!("  {it}")));
+    findings.drain(&mut |Shown { is_error, message, place, advice }| {
+        print_advice(out, pending_advice.take().filter(|earlier| *earlier != advice));
+        pending_advice = Some(advice);
+        let (style, severity) = if is_error { (BAD, Severity::Error) } else { (WARN, Severity::Warning) };
+        out.line(Line::styled(style, severity.as_str()).with(BOLD, format!("[{rule}]")).reason(Some(message)));
+        out.line(Line::styled(DIM, "  at ").text(place));
+        hidden -= 1;
+    })?;
+    print_advice(out, pending_advice);
+    print_hidden_count(out, hidden, "such finding");
     out.blank();
+    Ok(())
 }
 
 fn print_hidden_count(out: &mut Out, hidden: usize, noun: &str) {
@@ -125,20 +117,20 @@ fn print_hidden_count(out: &mut Out, hidden: usize, noun: &str) {
     }
 }
 
-fn print_table(out: &mut Out, summary: &Summary, groups: &[Group<'_>]) {
+fn print_table(out: &mut Out, summary: &Summary, groups: &[Group]) {
     let cell = |value: u64, style| if value == 0 { Line::styled(DIM, "-") } else { Line::styled(style, number(value)) };
     let headings = ["rule".into(), "errors".into(), "warnings".into()].into_iter().chain(STANDINGS.map(heading));
     let mut rows = vec![headings.map(|heading| Line::styled(BOLD, heading)).collect::<Vec<_>>()];
     rows[0][3] = Line::styled(BOLD, "sessions: violated");
-    let clean = summary.tally.keys().filter(|rule| groups.iter().all(|group| group.rule != *rule));
-    let clean: Vec<_> = clean.map(|rule| Group { rule, findings: Vec::new() }).collect();
+    let clean = summary.tally.keys().filter(|rule| groups.iter().all(|group| group.rule != **rule));
+    let clean: Vec<_> = clean.map(|rule| Group { rule: rule.clone(), findings: RuleFindings::default() }).collect();
     for group in groups.iter().chain(&clean) {
         let mut row = vec![
-            Line::from(group.rule),
-            cell(group.count(Severity::Error) as u64, BAD),
-            cell(group.count(Severity::Warning) as u64, WARN),
+            Line::from(&group.rule),
+            cell(group.findings.count(Severity::Error) as u64, BAD),
+            cell(group.findings.count(Severity::Warning) as u64, WARN),
         ];
-        row.extend(STANDINGS.map(|standing| cell(sessions(summary, group.rule, standing), PLAIN)));
+        row.extend(STANDINGS.map(|standing| cell(sessions(summary, &group.rule, standing), PLAIN)));
         rows.push(row);
     }
     out.table(rows, &[1, 2, 3, 4, 5, 6]);
