@@ -332,6 +332,45 @@ fn a_label_that_is_plain_in_other_sessions_is_masked_in_the_one_that_shows_it_to
     assert_eq!(["runs/a.jsonl", "runs/b.jsonl"].map(is_masked), [false, true]);
 }
 
+fn run_of(mut row: Value) -> String {
+    row["messages"] = json!([{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."}]);
+    row.to_string()
+}
+
+#[test]
+fn a_score_of_one_is_no_pass_if_a_later_file_has_a_higher_score() {
+    let place = Place::new();
+    let verdicts = || {
+        export(&place, &["runs"]).exits(0);
+        json!(Vec::from_iter(rows(&place, "sessions").iter().map(|row| json!([row["task"], row["passed"]]))))
+    };
+    place.write("runs/1.json", run_of(json!({"task_id": "a", "score": 1})));
+    place.write("runs/2.json", run_of(json!({"task_id": "b", "score": 1, "passed": true})));
+    assert_eq!(verdicts(), json!([["a", true], ["b", true]]));
+    place.write("runs/3.json", run_of(json!({"task_id": "c", "score": 5})));
+    assert_eq!(verdicts(), json!([["a", null], ["b", true], ["c", null]]));
+}
+
+#[test]
+fn a_secret_in_a_tasks_id_is_in_no_export() {
+    let place = Place::new();
+    let secret = "tr0ub4dorAnd3x";
+    let task = format!("postgres://app:{secret}@db/shop");
+    place.write("rows.jsonl", run_of(json!({"task_id": task})));
+    let log = std::fs::read(repository().join("fixtures/traces/inspect/team.json")).unwrap();
+    let mut log: Value = serde_json::from_slice(&log).unwrap();
+    log["samples"] = json!([log["samples"][0]]);
+    log["samples"][0]["id"] = json!(task);
+    place.write("log.json", log.to_string());
+    for file in ["rows.jsonl", "log.json"] {
+        export(&place, &[file]).exits(0);
+        place.run(&["export", file, "--format", "jsonl", "-o", "events.jsonl"]).exits(0);
+        let events = std::fs::read_to_string(place.project().join("events.jsonl")).unwrap();
+        let text = json!(TABLES.map(|table| rows(&place, table))).to_string() + &events;
+        assert!(text.contains("postgres://app:REDACTED") && !text.contains(secret), "{text}");
+    }
+}
+
 #[test]
 fn stored_sessions_are_named_by_their_ids() {
     let place = Place::new();

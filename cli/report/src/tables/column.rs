@@ -1,7 +1,8 @@
 //! The types of columns, and the values in their cells.
 
 use rollbook_trace::event::Usage;
-use rollbook_trace::{Lifetime, Timestamp};
+use rollbook_trace::{Lifetime, Task, Timestamp};
+use serde::{Deserialize, Serialize};
 
 /// What a column holds. The first five are text, and differ in how secrets are kept out of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub(super) enum Kind {
     Time,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Value {
     Null,
     Text(String),
@@ -33,6 +34,8 @@ pub(super) enum Value {
     Integer(i64),
     Float(f64),
     Boolean(bool),
+    /// A verdict that follows from a score, and holds only if no score of the export is above 1.
+    AssumedVerdict(bool),
 }
 
 /// Takes a row's cells, in the order of its table's columns. A table is a function that names each column as it gives
@@ -82,6 +85,12 @@ impl Cells<'_> {
 
     pub(super) fn boolean(&mut self, name: &'static str, value: Option<bool>) {
         (self.take)(name, Kind::Boolean, value.map_or(Value::Null, Value::Boolean));
+    }
+
+    pub(super) fn verdict(&mut self, name: &'static str, task: Option<&Task>) {
+        let stated = task.and_then(|task| task.clone().on_other_scale().passed).map(Value::Boolean);
+        let assumed = task.and_then(|task| task.passed).map(Value::AssumedVerdict);
+        (self.take)(name, Kind::Boolean, stated.or(assumed).unwrap_or(Value::Null));
     }
 
     /// The columns `started_at` and `ended_at`.

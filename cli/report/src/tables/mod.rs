@@ -9,6 +9,7 @@ mod findings;
 mod id;
 mod inferences;
 mod rows;
+mod scale;
 mod sessions;
 mod table;
 mod turns;

@@ -1,5 +1,6 @@
 //! The rows of one session, without its secrets.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::secret::Finder;
 use rollbook_replay::redact::{self, Redactor};
-use rollbook_trace::{Digest, Position, Prices, RuleSet, Seq, Source, Trace};
+use rollbook_trace::event::ItemKind;
+use rollbook_trace::{Digest, Position, Prices, RuleSet, Seq, Source, Task, Trace};
 
 use super::column::{Cells, Kind, Value};
 use super::findings::{self, UnreadableFile};
@@ -68,6 +70,8 @@ pub struct Rows {
     cells: BTreeMap<Table, Vec<(Kind, Value)>>,
     /// The kind of each secret that was found.
     pub secrets: Vec<&'static str>,
+    /// Whether their session has a score above 1.
+    pub(super) shows_other_scale: bool,
 }
 
 impl Rows {
@@ -76,7 +80,8 @@ impl Rows {
         let work = &Work::of(trace, ids.of(source, trace)?, &options.prices);
         let is_judged = options.tables.iter().any(|table| matches!(table, Table::Sessions | Table::Findings));
         let checked = if is_judged { options.rules.check(trace) } else { Default::default() };
-        let mut rows = Self { id: work.id.clone(), ..Self::default() };
+        let shows_other_scale = trace.task().is_some_and(Task::shows_other_scale);
+        let mut rows = Self { id: work.id.clone(), shows_other_scale, ..Self::default() };
         rows.add(Table::Sessions, options, &|out| sessions::cells(out, Some((work, &checked))));
         rows.add(Table::Turns, options, &|out| {
             work.own.root_turns().for_each(|it| turns::cells(out, Some((work, it))))
@@ -148,7 +153,7 @@ impl Rows {
         });
         let learnt = match options.has_content {
             true => redactor.learn(trace),
-            false => redactor.learn_for_quotes(trace, &Vec::from_iter(BTreeSet::from_iter(messages))),
+            false => redactor.learn_for_quotes(trace, &between_call_ids(messages, trace)),
         };
         learnt.or_else(|error| match error {
             redact::Error::Trace(error) => Err(error),
@@ -182,4 +187,26 @@ impl Rows {
         }
         self.secrets = redactor.secrets().iter().map(|secret| secret.kind).collect();
     }
+}
+
+/// The different parts of `messages` that are no call's id. Redaction never touches such an id, and every line that has it
+/// would be searched for secrets.
+fn between_call_ids<'a>(messages: impl Iterator<Item = &'a str>, trace: &Trace) -> Vec<&'a str> {
+    /// A shorter id could be a word of a secret.
+    const MIN_ID_BYTES: usize = 16;
+    let items = trace.session().threads.values().flat_map(|thread| &thread.items);
+    let ids = LazyCell::new(|| {
+        BTreeSet::from_iter(items.filter_map(|entry| match &entry.item.kind {
+            ItemKind::Call(id) | ItemKind::Result(id) => Some(id.as_str()),
+            _ => None,
+        }))
+    });
+    let mut parts = BTreeSet::new();
+    for message in messages {
+        match message.split(' ').find(|word| word.len() >= MIN_ID_BYTES && ids.contains(word)) {
+            Some(id) => parts.extend(message.split(id)),
+            None => parts.extend([message]),
+        }
+    }
+    parts.into_iter().collect()
 }

@@ -29,7 +29,7 @@ pub(super) fn cells(out: &mut Cells<'_>, row: Option<(&Work<'_>, &Checked)>) {
     out.label("task", task.and_then(|task| task.key.as_deref()));
     out.count("trial", task.and_then(|task| task.trial));
     out.float("score", task.and_then(|task| task.score));
-    out.boolean("passed", task.and_then(|task| task.passed));
+    out.verdict("passed", task);
     out.word("outcome", whole.map(|it| it.outcome().as_str()));
     out.times(own.map(|own| own.life));
     out.count("duration_ms", own.and_then(|own| own.life.duration_ms()));

@@ -16,6 +16,7 @@ use rollbook_trace::OutputFormat;
 
 use super::column::{Kind, Value};
 use super::rows::Rows;
+use super::scale::HeldRows;
 use super::table::Table;
 
 /// The version of the tables' schema, which each file has under the key `rollbook.schema_version`.
@@ -27,6 +28,7 @@ pub struct TableWriter<'a> {
     table: Table,
     file: SerializedFileWriter<&'a mut (dyn Write + Send)>,
     columns: Vec<ColumnBuffer>,
+    held: HeldRows,
     buffered_bytes: usize,
     rows: u64,
 }
@@ -47,12 +49,17 @@ impl<'a> TableWriter<'a> {
             .build();
         let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?;
         let columns = columns.iter().map(|_| ColumnBuffer::default()).collect();
-        Ok(Self { table, file, columns, buffered_bytes: 0, rows: 0 })
+        Ok(Self { table, file, columns, held: HeldRows::default(), buffered_bytes: 0, rows: 0 })
     }
 
     /// Takes this table's rows out of `rows`.
     pub fn add(&mut self, rows: &mut Rows) -> io::Result<()> {
-        for (value, at) in rows.take(self.table).zip((0..self.columns.len()).cycle()) {
+        let cells = self.held.add(rows.take(self.table).collect(), rows.shows_other_scale)?;
+        self.add_cells(cells)
+    }
+
+    fn add_cells(&mut self, cells: Vec<Value>) -> io::Result<()> {
+        for (value, at) in cells.into_iter().zip((0..self.columns.len()).cycle()) {
             self.buffered_bytes += self.columns[at].push(value);
             if at + 1 == self.columns.len() {
                 self.rows += 1;
@@ -66,6 +73,7 @@ impl<'a> TableWriter<'a> {
 
     /// Ends the file, and says how many rows it has.
     pub fn finish(mut self) -> io::Result<u64> {
+        std::mem::take(&mut self.held).release(&mut |cells| self.add_cells(cells))?;
         if self.buffered_bytes > 0 {
             self.write_group()?;
         }
@@ -133,7 +141,7 @@ impl ColumnBuffer {
             Value::List(texts) => texts.iter().for_each(|text| self.push_text(text)),
             Value::Integer(integer) => self.integers.push(integer),
             Value::Float(float) => self.floats.push(float),
-            Value::Boolean(boolean) => self.booleans.push(boolean),
+            Value::Boolean(boolean) | Value::AssumedVerdict(boolean) => self.booleans.push(boolean),
         }
         self.text.len() + ENTRY_BYTES * self.definitions.len() - before
     }
