@@ -1,5 +1,7 @@
 //! Finding the event that a user names on the command line.
 
+use std::collections::HashMap;
+
 use rollbook_core::error::{Error, Result};
 
 use crate::event::{Event, Record};
@@ -28,17 +30,13 @@ impl Trace {
             let (file, line) = line.split_once(':').unwrap_or(("1", line));
             let file = file.parse::<u32>().ok().and_then(|file| file.checked_sub(1));
             let line = line.parse().ok();
-            let on_line = |record: &&Record| {
-                record.place.is_some_and(|place| Some(place.file) == file && Some(place.line) == line)
-            };
-            // One line can give several events. A call's event is preferred, because it has the most owners to show.
-            let rank = |record: &&Record| matches!(record.event, Event::CallRequested { .. });
+            let named = file.zip(line).and_then(|place| self.events_by_line().remove(&place));
             let reason = if self.source_files().is_empty() {
                 "a Rollbook log has no lines"
             } else {
                 "no event comes from that line"
             };
-            return self.records().iter().filter(on_line).max_by_key(rank).ok_or_else(|| none(reason.into()));
+            return named.and_then(|seq| self.record(seq)).ok_or_else(|| none(reason.into()));
         }
         let by_number = query.parse().ok().and_then(|seq| self.record(Seq(seq)));
         let by_call =
@@ -59,6 +57,14 @@ impl Trace {
             }
             several => Err(none(format!("{} event ids start that way; give more of it", several.len()))),
         }
+    }
+
+    /// The event that `line:N` names, for each file and line that has one. Files are counted from 0.
+    pub fn events_by_line(&self) -> HashMap<(u32, u64), Seq> {
+        // One line can give several events. A call's event is preferred, because it has the most owners to show.
+        let is_call = |record: &&Record| matches!(record.event, Event::CallRequested { .. });
+        let calls_last = self.records().iter().filter(|it| !is_call(it)).chain(self.records().iter().filter(is_call));
+        calls_last.filter_map(|record| Some(((record.place?.file, record.place?.line), record.seq))).collect()
     }
 
     /// The shortest start of an event's id, of at least 8 digits, that names only that event.

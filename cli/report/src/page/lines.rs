@@ -1,6 +1,6 @@
 //! The lines of another agent's files, whether or not an event comes from them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use rollbook_trace::event::{Event, Place};
 use rollbook_trace::{Seq, Trace};
@@ -30,7 +30,7 @@ pub(super) struct Lines {
 
 impl Lines {
     pub(super) fn of(trace: &Trace, texts: &mut Texts) -> rollbook_trace::Result<Self> {
-        let events = events_by_line(trace);
+        let events = trace.events_by_line();
         let own_files = own_files(trace);
         let mut lines = Self::default();
         let mut open: Option<(Place, Vec<u8>)> = None;
@@ -70,14 +70,6 @@ impl Lines {
     pub(super) fn at(&self, place: Place) -> Option<usize> {
         self.starts.range((place.file, 0)..=(place.file, place.line)).next_back().map(|(_, index)| *index)
     }
-}
-
-/// The event that `line:N` names, for each line that has one.
-fn events_by_line(trace: &Trace) -> HashMap<(u32, u64), Seq> {
-    let is_call = |event: &Event| matches!(event, Event::CallRequested { .. });
-    let records = trace.records().iter();
-    let calls_last = records.clone().filter(|it| !is_call(&it.event)).chain(records.filter(|it| is_call(&it.event)));
-    calls_last.filter_map(|record| Some(((record.place?.file, record.place?.line), record.seq))).collect()
 }
 
 /// The files that are this session's. One that it only inherits from has another session's later work too.
