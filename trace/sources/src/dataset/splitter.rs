@@ -269,10 +269,10 @@ impl<'a> Splitter<'a> {
         &self.buffer[start..found.unwrap_or(start)]
     }
 
-    /// Goes back into the value that was just read, to just after its first byte.
-    pub(crate) fn reenter_value(&mut self) {
+    /// Goes back to the start of the value that was just read.
+    pub(crate) fn unread_value(&mut self) {
         let line = self.line - memchr::memchr_iter(b'\n', &self.buffer[self.value_start..self.at]).count() as u64;
-        self.go_to(Mark { at: self.value_start + 1, line, indent: self.indent, is_line_start: false });
+        self.go_to(Mark { at: self.value_start, line, indent: self.indent, is_line_start: false });
     }
 
     /// Moves to the next object on this line that `is_record`, and says whether there is one.

@@ -128,7 +128,7 @@ impl Walk<'_, '_> {
             // A lost bracket or a misspelt name makes spans part of a value that is passed over. Metrics may name spans.
             if SPAN_IDS.iter().any(|name| mentions(value, name)) && !key.contains("etrics") && has_record(value) {
                 self.is_after_fault = false;
-                self.splitter.reenter_value();
+                self.splitter.unread_value();
                 return None;
             }
             if level > 0 && matches!(key.as_str(), "resource" | "scope") && json::Object::parse(value).is_some() {
