@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rollbook_core::reduce::{Spill, Sweep};
 
@@ -59,7 +59,8 @@ impl Evicted {
 #[derive(Default)]
 pub(super) struct Loaded {
     pub(super) calls: BTreeMap<CallId, Arc<Call>>,
-    pub(super) inferences: BTreeMap<InferenceId, Arc<Inference>>,
+    /// The request behind them. Few questions need it, so it is read only when one does.
+    inference: Option<(InferenceId, OnceLock<Option<Arc<Inference>>>)>,
 }
 
 impl Loaded {
@@ -69,8 +70,13 @@ impl Loaded {
         self.calls.get(&id).map(Arc::as_ref).or(session.calls.get(&id)).map(|call| call.requester)
     }
 
-    fn add_inference(&mut self, id: InferenceId, evicted: &Evicted) {
-        self.inferences.extend(evicted.inferences.get(id.0).map(|inference| (id, inference)));
+    fn add_inference(&mut self, id: InferenceId) {
+        self.inference = Some((id, OnceLock::new()));
+    }
+
+    pub(super) fn inference(&self, id: InferenceId, evicted: &Evicted) -> Option<&Inference> {
+        let (_, inference) = self.inference.as_ref().filter(|(own, _)| *own == id)?;
+        inference.get_or_init(|| evicted.inferences.get(id.0)).as_deref()
     }
 }
 
@@ -124,7 +130,7 @@ impl Query<'_> {
             Node::Approval(id) => (session.approvals.get(id).map(|approval| approval.call), None),
             Node::Thread(id) => (session.threads.get(id).and_then(|thread| thread.spawned_by), None),
             Node::Inference(id) => {
-                loaded.add_inference(*id, evicted);
+                loaded.add_inference(*id);
                 (None, self.read_inference(*id, |inference| inference.calls.clone()))
             }
             _ => (None, None),
@@ -135,7 +141,7 @@ impl Query<'_> {
         while let Some(id) = next.take() {
             match loaded.add_call(id, evicted, session) {
                 Some(Requester::CodeCell(cell)) if cell < id => next = Some(cell),
-                Some(Requester::Model(inference)) => loaded.add_inference(inference, evicted),
+                Some(Requester::Model(inference)) => loaded.add_inference(inference),
                 _ => {}
             }
         }

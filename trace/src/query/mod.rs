@@ -233,7 +233,7 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn inference(&self, id: InferenceId) -> Option<View<'_, Inference>> {
-        let loaded = self.loaded.and_then(|loaded| loaded.inferences.get(&id)).map(Arc::as_ref);
+        let loaded = self.loaded.zip(self.evicted).and_then(|(loaded, evicted)| loaded.inference(id, evicted));
         loaded.or(self.session().inferences.get(&id)).map(|inference| self.view(inference))
     }
 
