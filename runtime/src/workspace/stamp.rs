@@ -44,3 +44,19 @@ impl CachedStat {
         !self.is_too_recent && self.stamp == *now
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_from_the_current_tick_of_the_clock_proves_nothing() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut stamp = Stamp::at(file.path()).unwrap();
+        // In whole seconds and a little ahead, so that it stays within one tick for four seconds.
+        stamp.changed = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64 + 2, 0);
+        assert!(!CachedStat::new(stamp).proves_unchanged(&stamp));
+        stamp.changed.0 -= 3_600;
+        assert!(CachedStat::new(stamp).proves_unchanged(&stamp));
+    }
+}

@@ -6,6 +6,7 @@ use rollbook_core::wire::Wire;
 use rollbook_replay::FakeProvider;
 use rollbook_replay::fork::{Change, Fork};
 use rollbook_runtime::{Agent, SandboxMode, Settings};
+use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallStatus, Event, Outcome, Verdict};
 use rollbook_trace::{Seq, Source, Store, Trace};
 use serde_json::json;
@@ -426,4 +427,15 @@ fn a_call_that_only_the_fork_can_run_as_a_cell_is_a_cell_there() {
     fork(&place, &parent.session().id, "say Done.", &["--at", "call_1", "-c", "features.code_mode=true"]).exits(0);
     let kind = |trace: &Trace| trace.session().calls.values().next().unwrap().kind.as_str();
     assert_eq!([kind(&parent), kind(&place.verified())], ["tool", "code_cell"]);
+}
+
+#[test]
+fn a_fork_point_moves_out_of_a_call_that_never_ended() {
+    let mut session = Stepper::start(&Stepper::setup(Settings::for_model("m")), "Go.");
+    session.reply("run cat a\nrun cat b");
+    session.finish(0, "a");
+    let parent = session.trace();
+    let fork = Fork::at(&parent, parent.records().last().unwrap().seq, &Change::default()).unwrap();
+    assert_eq!(fork.moved_out_of(), Some("the call call_2 (exec_command)"));
+    assert!(parent.until(fork.after()).session().calls.values().all(|call| call.start.is_none()));
 }

@@ -37,6 +37,7 @@ mod mcp;
 mod mcp_server;
 mod memory;
 mod outputs;
+mod planted;
 mod providers;
 mod reading;
 mod recording;

@@ -82,3 +82,28 @@ fn a_child_whose_file_is_missing_is_not_recorded_even_beside_one_that_finished()
     assert_eq!(verdict(Folder::of(&[&parent, &b]).only()), (true, Standing::NotRecorded));
     assert_eq!(verdict(Folder::of(&[&parent, &b, &c]).only()), (false, Standing::Held));
 }
+
+#[test]
+fn each_of_parallel_calls_gets_the_exit_code_of_its_own_event() {
+    let ended = |id: &str, code: i32| json!({"call_id": id, "exit_code": code, "aggregated_output": "text"});
+    let both = asked().command("c1", "make").command("c2", "ls");
+    let run = both.event("exec_command_end", ended("c2", 0)).event("exec_command_end", ended("c1", 2));
+    let read = run.output("c1", "text").output("c2", "text").count(100).answer("ok").read();
+    let codes = read.trace.session().calls.values().map(|call| call.result.as_ref().unwrap().exit_code);
+    assert_eq!(Vec::from_iter(codes), [Some(2), Some(0)]);
+}
+
+#[test]
+fn sub_agents_that_had_one_path_in_turn_belong_to_their_own_spawns() {
+    let spawn = |parent: Rollout, call: &str, child: &str| {
+        let spawning = parent.call(call, "spawn_agent", json!({})).record(100);
+        let child = spawning.branch(child).child_of("a").with("agent_path", "/root/reader").turn("part", "found");
+        (spawning.output(call, r#"{"task_name":"/root/reader"}"#).count(100).wait(60), child)
+    };
+    let (parent, first) = spawn(asked(), "c1", "b");
+    let (parent, second) = spawn(parent, "c2", "c");
+    let read = Folder::of(&[&parent.answer("ok"), &first, &second]).only();
+    let session = read.trace.session();
+    let spawns = session.threads.values().filter_map(|thread| Some(&session.calls[&thread.spawned_by?].call_id));
+    assert_eq!(Vec::from_iter(spawns), ["c1", "c2"]);
+}

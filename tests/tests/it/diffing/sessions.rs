@@ -189,3 +189,22 @@ fn bad_input_is_named_with_its_fix() {
     place.run(&["diff", ".", "a.jsonl"]).exits(2).stderr_contains("holds 2 sessions").stderr_contains("--batch");
     place.run(&["diff", "a.jsonl"]).exits(2).stderr_contains("<B>");
 }
+
+#[test]
+fn results_that_differ_only_in_their_exit_code_or_their_image_differ() {
+    use rollbook_replay::diff::Normalisers;
+    use rollbook_tests::Stepper;
+    use rollbook_trace::event::CallResult;
+
+    let run = |code, image: &str| {
+        let mut session = Stepper::start(&Stepper::setup(rollbook_runtime::Settings::for_model("m")), PROMPT);
+        session.reply("run make");
+        let mut result = CallResult::exited(code, "Stop.\n");
+        result.images.push(format!("data:image/png;base64,iVBORw0KGgo{image}").as_str().into());
+        let call = session.running()[0];
+        session.finish_call(call, result);
+        session.trace()
+    };
+    let is_same_as_first = |other| rollbook_replay::diff::diff(&run(1, "A"), &other, &Normalisers::default()).same;
+    assert_eq!([run(1, "A"), run(2, "A"), run(1, "B")].map(is_same_as_first), [true, false, false]);
+}

@@ -25,3 +25,15 @@ fn a_key_that_output_wraps_or_cuts_is_in_no_byte_of_the_log() {
     place.run(&["show", "last", "--full"]).exits(0).stdout_contains("*******");
     place.verified();
 }
+
+#[test]
+fn a_key_that_a_hook_prints_is_in_no_byte_of_the_log() {
+    let place = Place::new();
+    place.write("../token", key());
+    place.configure("[[hooks.UserPromptSubmit]]\ncommand = 'cat ../token; cat ../token >&2'\n");
+    let mut command = place.scripted("say Done.", &["Go."]);
+    Ran::from(command.env("OPENAI_API_KEY", key()).output().unwrap()).exits(0);
+    place.run(&["export", "last", "--keep-secrets", "-o", "../exact.rollbook"]).exits(0);
+    let bytes = unpacked(&place.root().join("exact.rollbook"));
+    assert!(!holds_part_of(&bytes, &key()) && holds_part_of(&bytes, "*******"));
+}

@@ -363,3 +363,40 @@ fn every_real_session_keeps_its_counts_when_its_commonest_words_are_redacted() {
     }
     assert!(masked > 0 && failures.is_empty(), "{failures:#?}");
 }
+
+#[test]
+fn no_hash_is_left_against_which_a_files_content_could_be_guessed() {
+    let place = Place::new();
+    place.play(&format!("run echo {} > note\n---\nsay Done.", key()), &["Go."]).exits(0);
+    let hashes = |trace: &Trace| {
+        let changes = trace.snapshots().flat_map(|(_, snapshot)| &snapshot.changes);
+        Vec::from_iter(changes.map(|change| change.hash.is_some()))
+    };
+    assert_eq!(hashes(&place.trace()), [true]);
+    assert_eq!(hashes(&redacted(&place, "last", &[]).0), [false]);
+}
+
+#[test]
+fn live_output_that_stops_inside_a_secret_keeps_no_part_of_it() {
+    use rollbook_runtime::driver::Report;
+    use rollbook_tests::Stepper;
+
+    let mut session = Stepper::start(&Stepper::setup(rollbook_runtime::Settings::for_model("m")), "Go.");
+    session.reply("run cat settings");
+    let call = session.running()[0];
+    // So much is logged at once. The part of the password is too short to be known by itself.
+    let live = format!("{}\npostgres://app:Zq7W", " ".repeat(64 << 10));
+    session.driver.report(Report::Output { call, bytes: live.clone().into() }).unwrap();
+    session.finish(0, &format!("{live}m2Kd9Jp4@db/shop\n"));
+    session.reply("say Done.");
+    let live_ends_with_part = |trace: &Trace| {
+        let chunk = trace.records().iter().find_map(|record| match &record.event {
+            Event::OutputReceived { bytes, .. } => Some(trace.text(bytes)),
+            _ => None,
+        });
+        chunk.unwrap().ends_with("Zq7W")
+    };
+    let original = session.trace();
+    assert!(live_ends_with_part(&original));
+    assert!(!live_ends_with_part(&redact(&original, &Finder::default()).unwrap().trace));
+}
