@@ -1,5 +1,7 @@
 //! A request on its way to a model.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use rollbook_core::wire::{self, Wire};
 
@@ -13,8 +15,8 @@ pub struct Outgoing {
     pub agent: Option<String>,
     /// What comes before the conversation.
     pub head: Bytes,
-    /// The elements of the conversation.
-    pub pieces: Vec<Bytes>,
+    /// The elements of the conversation. The list is shared, so that a step does not copy it.
+    pub pieces: Arc<Vec<Bytes>>,
     /// How many pieces at the start are those of the thread's last request.
     pub kept: usize,
     /// What comes after the conversation.
@@ -27,7 +29,7 @@ impl Outgoing {
         let request = wire::Request::split(Some(wire), &body.into(), None);
         let mut pieces = Vec::new();
         request.apply(&mut pieces).filter(|_| request.wire.is_some() && request.separator == ",")?;
-        let pieces = pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?;
+        let pieces = Arc::new(pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?);
         let head = request.head.bytes()?.clone();
         let tail = request.tail.bytes()?.clone();
         Some(Self { wire, agent: None, head, pieces, kept: 0, tail })

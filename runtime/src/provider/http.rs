@@ -4,6 +4,7 @@ use bytes::Bytes;
 use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
+use super::request_body::RequestBody;
 use super::{Body, BoxFuture, Incoming, Outgoing, Provider};
 use crate::http::{cause, client, credentials_in_header, credentials_in_url, is_credential, web_url};
 use crate::{Error, Result};
@@ -88,7 +89,8 @@ impl Provider for HttpProvider {
             tracing::debug!(origin, pieces = request.pieces.len(), "sending a request");
             let sending =
                 self.client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
-            let sent = sending.headers(self.headers.clone()).body(request.body()).send().await;
+            let body = reqwest::Body::wrap(RequestBody::new(request));
+            let sent = sending.headers(self.headers.clone()).body(body).send().await;
             let response = sent.map_err(|error| format!("cannot reach {origin}: {}", cause(error)))?;
             let as_text =
                 |(name, value): (&HeaderName, &HeaderValue)| Some((name.to_string(), value.to_str().ok()?.into()));

@@ -1,6 +1,7 @@
 //! Carrying a request to a model and its answer back, as bytes. Encoding, decoding and retries happen elsewhere.
 
 mod http;
+mod request_body;
 
 use std::pin::Pin;
 

@@ -133,7 +133,7 @@ impl<'a> Simulated<'a> {
             reply.replace("CELL", &latest_cell.to_string()).replace("PROCESS", &self.latest_process.to_string());
         self.provider.extend(reply.parse().expect("a script"));
         let mut request = request.clone();
-        request.pieces.pop_if(|_| self.bug == Some(Bug::DroppedPiece));
+        std::sync::Arc::make_mut(&mut request.pieces).pop_if(|_| self.bug == Some(Bug::DroppedPiece));
         let served = self.provider.answer(&request);
         if let Some(refusal) = &served.refusal {
             self.ledger.fail(Oracle::Sendable, format!("the request at event {} is refused: {refusal}", inference.0));

@@ -10,7 +10,9 @@ mod token_floor;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use rollbook_core::event::{Item, ItemKind, Origin, Usage};
 use rollbook_core::wire::{Request, Run, Wire, with_reasoning_content, with_thought_signature};
 use rollbook_core::{InferenceId, Payload, estimate_tokens};
@@ -49,6 +51,8 @@ pub(super) struct Conversation {
 struct SentRequest {
     inference: InferenceId,
     pieces: Vec<Payload>,
+    /// The same pieces as a provider gets them. It is copied only if the provider still holds it at the next request.
+    bytes: Arc<Vec<Bytes>>,
     /// How many projected items the request carried, or `None` if the context or the settings have since been replaced.
     items: Option<usize>,
 }
@@ -251,22 +255,26 @@ impl Conversation {
     /// Records that `request` was sent. If it did not carry the `whole` context, the next one is encoded from scratch.
     pub(super) fn sent(&mut self, inference: InferenceId, request: &Request, whole: bool) -> Result<(), String> {
         let base = self.last.take().filter(|last| Some(last.inference) == request.base);
-        let mut pieces = base.map(|base| base.pieces).unwrap_or_default();
+        let (mut pieces, mut bytes) = base.map(|base| (base.pieces, base.bytes)).unwrap_or_default();
         let kept = request.apply(&mut pieces).ok_or("its request copies pieces that the last one does not have")?;
         if let Some((floor, wire)) = self.floor.as_mut().zip(request.wire) {
             floor.sent(wire, &pieces, kept);
         }
-        self.last = Some(SentRequest { inference, pieces, items: whole.then_some(self.projected.len()) });
+        Arc::make_mut(&mut bytes).splice(kept.., pieces[kept..].iter().map(loaded));
+        self.last = Some(SentRequest { inference, pieces, bytes, items: whole.then_some(self.projected.len()) });
         Ok(())
     }
 
     /// The bytes of `request`, which is the one that was sent last.
     pub(super) fn outgoing(&self, wire: Wire, request: &Request, agent: Option<&str>) -> Outgoing {
-        let loaded = |payload: &Payload| payload.bytes().cloned().unwrap_or_default();
-        let pieces = self.last.iter().flat_map(|last| &last.pieces).map(loaded).collect();
+        let pieces = self.last.as_ref().map(|last| Arc::clone(&last.bytes)).unwrap_or_default();
         let agent = agent.map(str::to_owned);
         Outgoing { wire, agent, head: loaded(&request.head), pieces, kept: request.kept(), tail: loaded(&request.tail) }
     }
+}
+
+fn loaded(payload: &Payload) -> Bytes {
+    payload.bytes().cloned().unwrap_or_default()
 }
 
 fn encode(items: &[Item], setup: &Setup) -> Vec<Payload> {
