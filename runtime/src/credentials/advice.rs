@@ -52,8 +52,11 @@ pub(crate) fn advice(
         unreadable.except.iter().filter(|exception| unreadable.paths.iter().any(|it| exception.starts_with(it)));
     let text = exceptions.flat_map(|path| spellings(path)).fold(text, |text, path| text.replace(&path, ""));
 
-    let is_mentioned =
-        |path: &&std::path::PathBuf| spellings(path).iter().any(|it| mentions(&text, it)) && path.exists();
+    let is_mentioned = |path: &&std::path::PathBuf| {
+        // Every spelling has the file's name, which rules out nearly all paths cheaply.
+        let has_name = path.file_name().is_none_or(|name| text.contains(&*name.to_string_lossy()));
+        has_name && spellings(path).iter().any(|it| mentions(&text, it)) && path.exists()
+    };
     let reason = if let Some(path) = unreadable.paths.iter().find(is_mentioned) {
         if unreadable.stand_ins.iter().any(|stand_in| stand_in.path == *path) {
             format!("{} holds credentials, which are withheld from commands.", path.display())

@@ -10,6 +10,7 @@ use rollbook_core::os::RealPath;
 use rollbook_core::secret::{Finder, Masker};
 use rollbook_machine::{StandIn, Unreadable};
 
+use super::name_tree::NameTree;
 use super::variables::is_distinctive;
 use super::{account, places};
 use crate::Credentials;
@@ -45,6 +46,8 @@ pub(crate) struct CredentialFiles {
     places: Vec<PathBuf>,
     agent_homes: Vec<PathBuf>,
     settings: Vec<(PathBuf, Option<&'static str>)>,
+    /// The places, the agents' homes and the settings.
+    names: NameTree,
     /// The paths that the user has made readable with `readable_paths`.
     allowed: Vec<PathBuf>,
     /// The working folder and its repository, which may lie in an agent's home.
@@ -94,9 +97,11 @@ impl CredentialFiles {
         };
         let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
         let in_agent_home = |folder: &&Path| agent_homes.iter().any(|home| folder.starts_with(home) && folder != home);
+        let settings_files: Vec<_> = places::SETTINGS.iter().flat_map(with_variable).collect();
         Self {
+            names: NameTree::of(all.iter().chain(&agent_homes).chain(settings_files.iter().map(|(path, _)| path))),
             places: all,
-            settings: places::SETTINGS.iter().flat_map(with_variable).collect(),
+            settings: settings_files,
             allowed: settings.readable_paths.iter().filter_map(named).collect(),
             project: [cwd].into_iter().chain(repository.filter(in_agent_home)).map(Path::to_owned).collect(),
             agent_homes,
@@ -123,18 +128,21 @@ impl CredentialFiles {
     /// What is unreadable now. It blocks.
     pub(crate) fn now(&self) -> Unreadable {
         let mut history = lock(&self.history);
+        let candidates = self.names.candidates();
+        let may_exist = |path: &Path| candidates.contains(path.as_os_str());
         // Landlock closes whatever appears in a folder that has a hole, so one missing place in each folder is enough.
         let mut missing = BTreeMap::new();
         for place in &self.places {
-            match place.symlink_metadata().and_then(|_| place.real_path()) {
-                Ok(target) => history.targets.extend(Some(target).filter(|target| self.may_hide(target))),
-                Err(_) if missing.contains_key(&place.parent()) || !self.may_hide(place) => {}
-                Err(_) => _ = missing.insert(place.parent(), place.clone()),
+            let folder = place.parent().map(Path::as_os_str);
+            match (may_exist(place) && is_present(place)).then(|| place.real_path().ok()).flatten() {
+                Some(target) => history.targets.extend(Some(target).filter(|target| self.may_hide(target))),
+                None if missing.contains_key(&folder) || !self.may_hide(place) => {}
+                None => _ = missing.insert(folder, place.clone()),
             }
         }
         let mut paths: Vec<_> = history.targets.iter().cloned().chain(missing.into_values()).collect();
         let mut stand_ins: Vec<StandIn> = Vec::new();
-        for (place, variable) in &self.settings {
+        for (place, variable) in self.settings.iter().filter(|(place, _)| may_exist(place)) {
             let Some(found) = place.metadata().ok().filter(|found| found.is_file()) else { continue };
             let Some(path) = place.real_path().ok().filter(|path| self.may_hide(path) && !paths.contains(path)) else {
                 continue;
@@ -149,7 +157,8 @@ impl CredentialFiles {
             }
         }
         let mut except = [&self.allowed[..], &self.project].concat();
-        for home in self.agent_homes.iter().filter(|home| home.is_dir()).filter_map(|home| home.real_path().ok()) {
+        let agent_homes = self.agent_homes.iter().filter(|home| may_exist(home) && home.is_dir());
+        for home in agent_homes.filter_map(|home| home.real_path().ok()) {
             // A link among these is not followed, since a command may have made it.
             except.extend(OPEN_IN_AGENT_HOME.iter().map(|name| home.join(name)).filter(|path| is_present(path)));
         }

@@ -3,6 +3,7 @@
 mod account;
 mod advice;
 mod files;
+mod name_tree;
 mod places;
 #[cfg(test)]
 mod tests;
