@@ -64,7 +64,7 @@ pub(crate) fn replace(path: &Path, content: &[u8], staging: &Path) -> io::Result
     let mut draft = tempfile::NamedTempFile::new_in(staging)?;
     draft.write_all(content)?;
     draft.as_file().sync_data()?;
-    draft.persist(path).map(drop).map_err(|error| error.error)
+    rollbook_core::files::rename_over(draft, path).map(drop)
 }
 
 /// Copies a file, a link or a folder with modes and times, except the `excluded` folders. An error comes with its path.

@@ -57,10 +57,11 @@ pub fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Re
     Ok(value)
 }
 
-/// Unlike `persist`, this replaces a file that a reader has open on Windows too.
-fn rename_over(draft: tempfile::NamedTempFile, path: &Path) -> std::io::Result<()> {
-    let (_, name) = draft.keep().map_err(|error| error.error)?;
-    std::fs::rename(&name, path).inspect_err(|_| drop(std::fs::remove_file(&name)))
+/// Renames `draft` to `path`, or else removes it. Unlike `persist`, this replaces a file that a reader has open on
+/// Windows too.
+pub fn rename_over<F>(draft: tempfile::NamedTempFile<F>, path: &Path) -> std::io::Result<F> {
+    let (file, name) = draft.keep().map_err(|error| error.error)?;
+    std::fs::rename(&name, path).map(|()| file).inspect_err(|_| drop(std::fs::remove_file(&name)))
 }
 
 /// Drops the draft's random name from an error, where it would only confuse the user.

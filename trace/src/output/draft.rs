@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Seek};
 use std::path::Path;
 
-use rollbook_core::files::folder_of;
+use rollbook_core::files::{folder_of, rename_over};
 use rollbook_core::os;
 
 pub(crate) struct Draft<'a> {
@@ -64,11 +64,11 @@ impl<'a> Draft<'a> {
         let mut names = tempfile::Builder::new();
         names.prefix(".draft-");
         if let Ok(linked) = names.make_in(folder, |name| os::name_file(&self.file, name)) {
-            return linked.persist(self.target).map(|()| None).map_err(|error| error.error);
+            return rename_over(linked, self.target).map(|()| None);
         }
         let copy = names.tempfile_in(folder).map_err(|error| error.kind())?;
         self.copy_to(copy.as_file())?;
-        copy.persist(self.target).map(Some).map_err(|error| error.error)
+        rename_over(copy, self.target).map(Some)
     }
 
     fn copy_in_place(&self) -> io::Result<File> {
