@@ -57,6 +57,9 @@ pub struct Confinement {
     pub writable: Vec<PathBuf>,
     /// The paths that stay read-only inside the writable folders, in addition to [`PROTECTED_NAMES`].
     pub protected: Vec<PathBuf>,
+    /// A folder that a command may not write to although its sandbox is the same as if it might. Only Landlock can
+    /// enforce that, and the command then cannot write to a root above or below the folder either.
+    pub frozen: Option<PathBuf>,
     /// The paths that may not be read. Every other path may be.
     pub unreadable: Unreadable,
     /// Whether the machine's network may be used.

@@ -348,7 +348,8 @@ impl<W: World> Driver<W> {
     /// Appends snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
     /// The sync of the next observation makes them durable.
     fn log_snapshots(&mut self, taken: Vec<PackedSnapshot>) -> Result<()> {
-        for PackedSnapshot { snapshot, blobs, warning: message } in taken {
+        for PackedSnapshot { snapshot, blobs, published, warning: message } in taken {
+            published.map_or(Ok(()), |published| self.log.keep_published(published))?;
             self.log.keep(&blobs)?;
             self.record(build!(Event::SnapshotTaken { snapshot: snapshot.into() }))?;
             if let Some(message) = message {
@@ -366,12 +367,14 @@ impl<W: World> Driver<W> {
         Ok(effects)
     }
 
-    /// Appends an observation and every decision that follows from it, syncs once, and then acts.
-    fn observe(&mut self, observation: Event) -> Result<()> {
-        let mut effects = self.record(observation)?;
-        effects.extend(self.decide()?);
-        let point =
-            SnapshotPoint::Decided { records: &self.uncommitted, effects: &effects, is_busy: self.machine.is_busy() };
+    /// Logs a snapshot that has become ready while nothing happened.
+    pub(crate) fn poll_snapshots(&mut self) -> Result<()> {
+        self.commit(&[])
+    }
+
+    /// Appends the snapshots that must come before `effects`, and makes all that was appended durable.
+    fn commit(&mut self, effects: &[Effect]) -> Result<()> {
+        let point = SnapshotPoint::Decided { records: &self.uncommitted, effects, is_busy: self.machine.is_busy() };
         let taken = self.world.snapshots(point)?;
         self.log_snapshots(taken)?;
         // Sync first: after a crash the log must show that each of these may have happened.
@@ -379,6 +382,14 @@ impl<W: World> Driver<W> {
         for record in std::mem::take(&mut self.uncommitted) {
             self.world.committed(&record);
         }
+        Ok(())
+    }
+
+    /// Appends an observation and every decision that follows from it, syncs once, and then acts.
+    fn observe(&mut self, observation: Event) -> Result<()> {
+        let mut effects = self.record(observation)?;
+        effects.extend(self.decide()?);
+        self.commit(&effects)?;
         let open: BTreeSet<_> = self.machine.open_effects().collect();
         let unwanted: BTreeSet<_> = self.machine.unwanted_effects().collect();
         for effect in self.running.started.extract_if(.., |effect| !open.contains(effect) || unwanted.contains(effect))

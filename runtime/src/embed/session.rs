@@ -180,7 +180,12 @@ fn handle_messages(driver: &mut Driver<TokioWorld>, messages: &Receiver<Message>
                 other => other?,
             }
         }
-        let message = if driver.is_busy() { messages.recv_timeout(TICK) } else { messages.recv().map_err(Into::into) };
+        let is_scanning = driver.world().watcher.as_ref().is_some_and(Watcher::is_scanning);
+        let message = if driver.is_busy() || is_scanning {
+            messages.recv_timeout(TICK)
+        } else {
+            messages.recv().map_err(Into::into)
+        };
         match message {
             Ok(Message::Work(work, listener)) => queued.push_back((work, listener)),
             Ok(Message::Steer(input, joined)) => {
@@ -201,7 +206,13 @@ fn handle_messages(driver: &mut Driver<TokioWorld>, messages: &Receiver<Message>
                 }
                 driver.report(report)?;
             }
-            Err(RecvTimeoutError::Timeout) => driver.tick()?,
+            Err(RecvTimeoutError::Timeout) => {
+                driver.tick()?;
+                // A large snapshot keeps the store's collector waiting until it is logged.
+                if is_scanning {
+                    driver.poll_snapshots()?;
+                }
+            }
             Ok(Message::Abandon) => return Ok(()),
             Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return driver.stop(),
         }

@@ -4,6 +4,7 @@
 //! Windows it is a path that had no link when it was opened: no sandbox confines a command there, so none has anything
 //! to gain by such a swap.
 
+mod cached_stat;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
@@ -15,6 +16,7 @@ use std::path::Path;
 
 use rollbook_trace::workspace::Kind;
 
+pub(crate) use self::cached_stat::CachedStat;
 #[cfg(unix)]
 pub(crate) use self::unix::{OpenFolder, copy_owner_and_mode};
 #[cfg(windows)]

@@ -25,8 +25,6 @@ use std::{io, ptr};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use crate::sandbox::Enter;
-
 /// How long a command has between SIGTERM and SIGKILL, to remove its lock files.
 pub(super) const GRACE: Duration = Duration::from_millis(200);
 
@@ -51,14 +49,13 @@ impl Exit {
 /// All that the forked child needs, prepared before the fork.
 pub(super) struct Fork {
     pub lifeline: UnixStream,
-    pub on_terminal: bool,
     /// Whether the command's background jobs can go on after it.
     pub keeps_background: bool,
-    pub enter: Option<Enter>,
 }
 
 impl Fork {
-    /// Splits the calling child in two. It returns only in the half that is to `exec` the command.
+    /// Splits the calling child in two. It returns only in the half that is to call [`reset_for_exec`] and
+    /// `exec` the command.
     ///
     /// # Safety
     /// Only for a freshly forked child: the keeper closes descriptors that other values own.
@@ -68,32 +65,8 @@ impl Fork {
         // SAFETY: this process has one thread, and both halves keep to async-signal-safe calls.
         match unsafe { fork() }? {
             Some(command) => self.keep(command),
-            None => self.become_command(keeper),
+            None => attach_to(keeper),
         }
-    }
-
-    fn become_command(&self, keeper: Pid) -> io::Result<()> {
-        process::setsid()?;
-        if self.on_terminal {
-            // SAFETY: standard input is open: it is the terminal.
-            process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
-        }
-        #[cfg(target_os = "linux")]
-        {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            // The command must not get the descriptors that Rollbook inherited from its own parent.
-            // SAFETY: this only sets a flag on descriptors.
-            unsafe { libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        }
-        if process::getppid() != Some(keeper) {
-            return Err(Errno::SRCH.into());
-        }
-        // An ignored signal would stay ignored across `exec`, as after `nohup rollbook`.
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
-            set_handler(signal, libc::SIG_DFL);
-        }
-        set_mask(&signals(libc::sigemptyset));
-        self.enter.as_ref().map_or(Ok(()), |enter| enter())
     }
 
     fn keep(&self, command: Pid) -> ! {
@@ -110,6 +83,32 @@ impl Fork {
         keeper.report(false);
         exit(0)
     }
+}
+
+/// Gives a command's process a session of its own, and has it die with its `keeper`.
+fn attach_to(keeper: Pid) -> io::Result<()> {
+    process::setsid()?;
+    #[cfg(target_os = "linux")]
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if process::getppid() != Some(keeper) {
+        return Err(Errno::SRCH.into());
+    }
+    Ok(())
+}
+
+/// Keeps a command from inheriting descriptors, and signals that are blocked or ignored.
+pub(super) fn reset_for_exec() {
+    #[cfg(target_os = "linux")]
+    // The command must not get the descriptors that Rollbook inherited from its own parent.
+    // SAFETY: this only sets a flag on descriptors.
+    unsafe {
+        libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC);
+    }
+    // An ignored signal would stay ignored across `exec`, as after `nohup rollbook`.
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        set_handler(signal, libc::SIG_DFL);
+    }
+    set_mask(&signals(libc::sigemptyset));
 }
 
 /// Forks. Returns the child's id in the parent, and `None` in the child.
@@ -144,7 +143,7 @@ fn detach() -> io::Result<()> {
 
 /// Sets the process's name, so that `killall -9 rollbook` does not kill it too.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-fn rename(name: &CStr) {
+pub(super) fn rename(name: &CStr) {
     #[cfg(target_os = "linux")]
     {
         _ = rustix::thread::set_name(name);

@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
 use super::Environment;
-use super::keeper::{Exit, Fork};
+use super::keeper::{Exit, Fork, reset_for_exec};
 
 /// Dropping it ends the program and all that it started, and so does the death of this process.
 pub(crate) struct Piped {
@@ -34,9 +34,9 @@ impl Piped {
         process.args(arguments).current_dir(cwd).env_clear().envs(env.iter().cloned());
         process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A background job would hold the pipes open, and hide that the program has died.
-        let fork = Fork { lifeline: keepers_end, on_terminal: false, keeps_background: false, enter: None };
+        let fork = Fork { lifeline: keepers_end, keeps_background: false };
         // SAFETY: the closure runs in the forked child, as `split` requires, and makes only async-signal-safe calls.
-        unsafe { process.pre_exec(move || fork.split()) };
+        unsafe { process.pre_exec(move || fork.split().map(|()| reset_for_exec())) };
         let mut keeper = process.spawn()?;
         let streams = keeper.stdin.take().zip(keeper.stdout.take()).zip(keeper.stderr.take());
         let ((stdin, stdout), stderr) = streams.ok_or(io::ErrorKind::BrokenPipe)?;

@@ -7,7 +7,7 @@
 //! itself gets no right: nothing can be added to it, and what is added later from outside is closed too.
 
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -18,8 +18,9 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
+use super::layout::Layout;
 use super::seccomp::{self, UnixSockets};
-use super::{Enter, Grants, Limits, Network, Region};
+use super::{Grants, Limits, Network, Region};
 
 /// The first version that governs truncation (Linux 6.2). Under an older one any file could be emptied.
 const MIN_ABI: ABI = ABI::V3;
@@ -42,7 +43,7 @@ pub(crate) fn confine_helper(limits: &Limits) -> io::Result<()> {
     // From Linux 7.1, a socket that was made outside the sandbox can be told from one that was made inside it.
     let governs_sockets = supports(AccessFs::ResolveUnix.into());
     if let Some(ruleset) = helper_ruleset(&limits.sockets, governs_sockets).map_err(unusable)? {
-        restrict_self(&ruleset)?;
+        restrict_self(ruleset.as_fd())?;
     }
     let unix_sockets =
         if governs_sockets || !limits.sockets.is_empty() { UnixSockets::Allowed } else { UnixSockets::Refused };
@@ -66,14 +67,37 @@ fn helper_ruleset(sockets: &[OsString], governs_sockets: bool) -> Result<Option<
     Ok(ruleset.into())
 }
 
-/// The step that restricts one command to `grants`. It may also write to its `terminal`, which `/dev/stderr` opens anew.
-pub(crate) fn confine_command(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> io::Result<Enter> {
-    let ruleset = command_ruleset(grants, terminal).map_err(unusable)?;
-    let ruleset = ruleset.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
-    Ok(Box::new(move || restrict_self(&ruleset)))
+/// Makes the rulesets of a helper's commands. A ruleset has hundreds of rules, so the last one is kept for the next.
+#[derive(Default)]
+pub(crate) struct CommandRulesets {
+    last: Option<(Grants, Layout, OwnedFd)>,
 }
 
-fn command_ruleset(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>, RulesetError> {
+impl CommandRulesets {
+    /// The ruleset that restricts one command to `grants`. It may also write to its `terminal`, which `/dev/stderr`
+    /// opens anew.
+    pub(crate) fn get(&mut self, grants: Grants, terminal: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+        // Where Landlock alone hides credentials, no reliance is put on a file system's time stamps.
+        let is_reusable = grants.holes_are_mounted && terminal.is_none();
+        self.last.take_if(|(last, layout, _)| !(is_reusable && *last == grants && layout.is_current()));
+        if let Some((.., ruleset)) = &self.last {
+            return ruleset.try_clone();
+        }
+        let mut layout = Layout::new();
+        let ruleset = command_ruleset(&grants, terminal, &mut layout).map_err(unusable)?;
+        let ruleset = ruleset.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
+        if is_reusable {
+            self.last = Some((grants, layout, ruleset.try_clone()?));
+        }
+        Ok(ruleset)
+    }
+}
+
+fn command_ruleset(
+    grants: &Grants,
+    terminal: Option<BorrowedFd<'_>>,
+    layout: &mut Layout,
+) -> Result<Option<OwnedFd>, RulesetError> {
     let write = AccessFs::from_write(MIN_ABI);
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -81,7 +105,7 @@ fn command_ruleset(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> Result<
         .set_compatibility(CompatLevel::BestEffort)
         .create()?;
     for (region, rights) in [(&grants.read, AccessFs::ReadFile.into()), (&grants.write, write)] {
-        for path in granted_paths(region, grants.holes_are_mounted) {
+        for path in granted_paths(region, grants.holes_are_mounted, layout) {
             grant(&mut ruleset, &path, rights)?;
         }
     }
@@ -99,8 +123,9 @@ fn grant(ruleset: &mut RulesetCreated, path: &Path, rights: BitFlags<AccessFs>) 
     }
 }
 
-/// The paths that together make up `region`.
-fn granted_paths(region: &Region, holes_are_mounted: bool) -> Vec<PathBuf> {
+/// The paths that together make up `region`. What they depend on is added to `layout`.
+fn granted_paths(region: &Region, holes_are_mounted: bool, layout: &mut Layout) -> Vec<PathBuf> {
+    region.roots.iter().for_each(|root| layout.add_root(Path::new(root)));
     let holes: Vec<_> = region.holes.iter().map(Path::new).collect();
     let mut pending: Vec<_> = region.roots.iter().map(|root| (PathBuf::from(root), holes.clone())).collect();
     let mut granted = Vec::new();
@@ -117,6 +142,7 @@ fn granted_paths(region: &Region, holes_are_mounted: bool) -> Vec<PathBuf> {
             holes.iter().filter_map(|hole| hole.strip_prefix(&path).ok()?.iter().next()).collect();
         on_the_way.sort_unstable();
         on_the_way.dedup();
+        layout.add_folder(&path);
         match fs::read_dir(&path) {
             Ok(entries) => {
                 let others = entries.flatten().filter(|entry| !on_the_way.contains(&&*entry.file_name()));
@@ -140,7 +166,7 @@ fn unusable(error: RulesetError) -> io::Error {
 
 /// The crate's own method consumes the ruleset and makes no promise about forked children.
 #[allow(unsafe_code)]
-fn restrict_self(ruleset: &OwnedFd) -> io::Result<()> {
+pub(crate) fn restrict_self(ruleset: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the call takes an open descriptor and flags, and touches no memory.
     match unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) } {
         0 => Ok(()),

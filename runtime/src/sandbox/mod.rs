@@ -13,6 +13,8 @@ mod clones;
 mod jail;
 #[cfg(target_os = "linux")]
 pub(crate) mod landlock;
+#[cfg(target_os = "linux")]
+mod layout;
 #[cfg(unix)]
 mod mounts;
 #[cfg(target_os = "linux")]
@@ -30,6 +32,8 @@ mod seccomp;
 mod tests;
 #[cfg(unix)]
 mod undo;
+
+use rollbook_machine::Confinement;
 
 #[cfg(windows)]
 pub(crate) use self::absent::{Jail, Sandbox};
@@ -55,10 +59,6 @@ pub(crate) const UNDO_NOTE: &str = "Protected paths changed while a sandboxed co
 #[cfg(unix)]
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
-/// The last step before `exec`. It runs in a forked child, so it must neither allocate nor take a lock.
-#[cfg(unix)]
-pub(crate) type Enter = Box<dyn Fn() -> std::io::Result<()> + Send + Sync>;
-
 /// What a command may write to, from least to most. None of it outlasts the scratch folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writes {
@@ -75,6 +75,11 @@ pub enum Writes {
 #[cfg(unix)]
 fn is_socket(path: &std::path::Path) -> bool {
     path.metadata().is_ok_and(|found| rollbook_core::os::is_socket(found.file_type()))
+}
+
+/// Whether a command under `confinement` can be kept from writing to its [frozen](Confinement::frozen) folder.
+pub(crate) fn can_freeze(confinement: &Confinement) -> bool {
+    confinement.writable.is_empty() || has_landlock()
 }
 
 pub(crate) fn has_landlock() -> bool {

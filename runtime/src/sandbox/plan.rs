@@ -55,7 +55,7 @@ pub(crate) enum Network {
 }
 
 /// The files that Landlock lets one command read and write.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grants {
     pub read: Region,
     pub write: Region,
@@ -64,7 +64,7 @@ pub(crate) struct Grants {
 }
 
 /// All below the roots, less all below the holes. A root inside a hole counts.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Region {
     pub roots: Vec<OsString>,
     pub holes: Vec<OsString>,
@@ -73,6 +73,13 @@ pub(crate) struct Region {
 impl Region {
     fn new<'a>(roots: impl Iterator<Item = &'a Path>, holes: impl Iterator<Item = &'a Path>) -> Self {
         Self { roots: roots.map(OsString::from).collect(), holes: holes.map(OsString::from).collect() }
+    }
+
+    /// Leaves out each root that holds `folder` or is in it, but for devices and the kernel's files.
+    fn leave_out(&mut self, folder: &Path) {
+        let is_kernel = |root: &Path| root == "/dev" || root == "/proc" || DEVICES.iter().any(|device| root == *device);
+        let overlaps = |root: &Path| root.starts_with(folder) || folder.starts_with(root);
+        self.roots.retain(|root| is_kernel(Path::new(root)) || !overlaps(Path::new(root)));
     }
 }
 
@@ -135,6 +142,9 @@ impl Plan {
                 "no sandbox works on this machine. Install bubblewrap, or run with --sandbox danger-full-access",
             )),
         }?;
+        if let Some((grants, folder)) = plan.grants.as_mut().zip(confinement.frozen.as_ref()) {
+            grants.write.leave_out(folder);
+        }
         plan.sandbox.policy.clone_from(&confinement.writable);
         Ok(plan)
     }

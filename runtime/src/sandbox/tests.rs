@@ -26,7 +26,11 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::in_folder(&std::env::temp_dir())
+    }
+
+    fn in_folder(parent: &Path) -> Self {
+        let folder = tempfile::tempdir_in(parent).unwrap();
         let top = folder.path().real_path().unwrap();
         let site = Self { project: top.join("project"), outside: top.join("outside"), top, _folder: folder };
         fs::create_dir(&site.project).unwrap();

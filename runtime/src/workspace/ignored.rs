@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::gitconfig_excludes_path;
 
-use super::stamp::CachedStat;
 use crate::files::{is_repository, read_start};
-use crate::folder::Stamp;
+use crate::folder::{CachedStat, Stamp};
 use crate::gitignore::{IGNORE_FILE, Ignores};
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -16,10 +16,9 @@ use super::not_output::NotOutput;
 use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::reading::{Scan, read};
 use super::scan::{is_draft, is_git};
-use super::stamp::CachedStat;
 use super::unlisted::{Found, Unlisted};
 use super::{exempt, within};
-use crate::folder::{Stamp, is_missing};
+use crate::folder::{CachedStat, Stamp, is_missing};
 
 /// A larger file that has only just changed is judged by its stamp alone.
 const MAX_HASHED_BYTES: u64 = 64 << 10;

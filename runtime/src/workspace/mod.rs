@@ -5,6 +5,7 @@
 //! leave out gets a private copy before a call may change it, or else is read-only for that call. Ignored files are
 //! watched by their metadata alone.
 
+mod background;
 mod backup;
 mod exempt;
 mod guard;
@@ -13,10 +14,11 @@ mod metadata;
 mod not_output;
 #[cfg_attr(not(target_os = "linux"), path = "no_notifier.rs")]
 mod notifier;
+mod packing;
+mod publisher;
 mod reading;
 mod scan;
 mod scratch;
-mod stamp;
 mod unlisted;
 mod watch;
 mod within;

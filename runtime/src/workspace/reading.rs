@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use rollbook_core::{build, os};
 use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
-use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_trace::workspace::{Entry, Kind, Reason};
 
-use super::stamp::CachedStat;
+use super::packing::Packing;
 use super::unlisted::Unlisted;
 use super::within;
-use crate::folder::{OpenFolder, Stamp};
+use crate::folder::{CachedStat, OpenFolder, Stamp};
 use crate::secret_file::is_secret_file;
 use crate::{Secrets, Snapshots};
 
@@ -32,7 +32,7 @@ pub(super) struct TrackedFile {
 /// What one scan has found so far.
 pub(super) struct Scan {
     /// `None` if only the changes are wanted.
-    pub(super) packer: Option<Packer>,
+    pub(super) packing: Option<Packing>,
     pub(super) changes: Vec<FileChange>,
     /// Whether any entry differs from the last scan's.
     pub(super) differs: bool,
@@ -44,9 +44,9 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    pub(super) fn new(packer: Option<Packer>, limits: &Snapshots, secrets: &Secrets) -> Self {
+    pub(super) fn new(packing: Option<Packing>, limits: &Snapshots, secrets: &Secrets) -> Self {
         Self {
-            packer,
+            packing,
             changes: Vec::new(),
             differs: false,
             unlisted: Unlisted::default(),
@@ -64,12 +64,12 @@ impl Scan {
     /// Puts an entry into the snapshot.
     pub(super) fn list(&mut self, entry: &Entry, content: &[u8]) -> io::Result<()> {
         self.differs = true;
-        let Some(packer) = &mut self.packer else { return Ok(()) };
+        let Some(packing) = &mut self.packing else { return Ok(()) };
         if !self.secrets.appear_in(entry.path.as_os_str().as_encoded_bytes()) {
-            return packer.add(entry, content);
+            return packing.add(entry, content);
         }
         let path = self.secrets.text(entry.path.to_string_lossy().into_owned()).into();
-        packer.add(&build!(Entry { path, ..entry.clone() }), content)
+        packing.add(&build!(Entry { path, ..entry.clone() }), content)
     }
 
     /// Adds a file to the list of changes.

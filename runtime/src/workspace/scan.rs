@@ -7,21 +7,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rollbook_core::build;
 use rollbook_trace::event::Change;
-use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_trace::workspace::{Entry, Kind, Reason};
 
 use super::ignored::{OuterRules, RuleFile};
+use super::packing::Packing;
 use super::reading::{Scan, TrackedFile};
-use super::stamp::CachedStat;
 use super::unlisted::Found;
-use crate::folder::{Access, OpenFolder, Stamp, is_missing};
+use crate::folder::{Access, CachedStat, OpenFolder, Stamp, is_missing};
 use crate::gitignore::{IGNORE_FILE, Ignores};
 use crate::{Secrets, Snapshots, files};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
-const FILES_FOR_A_THREAD: usize = 2_000;
+const FILES_FOR_A_THREAD: usize = 400;
 const MAX_THREADS: usize = 8;
 const STICKY: u16 = 0o1000;
 
@@ -148,9 +150,9 @@ impl Scanner {
     }
 
     /// Finds what has changed since the last scan. The first scan lists every file, and reports none as a change.
-    pub(super) fn scan(&mut self, packer: Option<Packer>) -> io::Result<Scan> {
+    pub(super) fn scan(&mut self, packing: Option<Packing>) -> io::Result<Scan> {
         let first = self.is_new();
-        let mut scan = Scan::new(packer, &self.limits, &self.secrets);
+        let mut scan = Scan::new(packing, &self.limits, &self.secrets);
         self.queue.clear();
         self.stale_folders().into_iter().for_each(|path| self.enqueue(path, Visit::default()));
         if self.outer.refresh() || first {
@@ -175,20 +177,21 @@ impl Scanner {
 
     /// The folders in which something may have changed.
     fn stale_folders(&self) -> Vec<PathBuf> {
+        static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let threads = (self.count / FILES_FOR_A_THREAD).clamp(1, MAX_THREADS.min(*CORES));
         let all: Vec<_> = self.folders.iter().collect();
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let threads =
-            if self.count < 2 * FILES_FOR_A_THREAD { 1 } else { cores().min(self.count / FILES_FOR_A_THREAD) };
-        let share = |thread: usize| -> Vec<PathBuf> {
-            let own = all.iter().skip(thread).step_by(threads);
-            own.filter(|(path, folder)| !self.is_current(path, folder)).map(|(path, _)| (*path).clone()).collect()
+        // Each thread takes the next folder that is left, so one that starts late or not at all holds nothing up.
+        let next = AtomicUsize::new(0);
+        let check = || -> Vec<PathBuf> {
+            let taken = std::iter::from_fn(|| all.get(next.fetch_add(1, Ordering::Relaxed)));
+            taken.filter(|(path, folder)| !self.is_current(path, folder)).map(|(path, _)| (*path).clone()).collect()
         };
         std::thread::scope(|scope| {
-            let start = |thread| (thread, std::thread::Builder::new().spawn_scoped(scope, move || share(thread)));
-            let others: Vec<_> = (1..threads).map(start).collect();
-            let mut stale = share(0);
-            for (thread, other) in others {
-                stale.extend(other.ok().and_then(|other| other.join().ok()).unwrap_or_else(|| share(thread)));
+            let start = |_| std::thread::Builder::new().spawn_scoped(scope, check).ok();
+            let others: Vec<_> = (1..threads).filter_map(start).collect();
+            let mut stale = check();
+            for other in others {
+                stale.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             }
             stale
         })

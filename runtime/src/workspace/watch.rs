@@ -2,35 +2,42 @@
 //!
 //! | When | Why |
 //! | --- | --- |
-//! | A turn starts | On another thread, beside the first request. It is logged before any tool runs |
+//! | A turn starts | On another thread, beside the first request. It is logged before any tool runs, unless it is large |
 //! | A call that may write is about to start, and the last scan is old | So that a person's edit is not attributed to that call |
 //! | Such a call has ended | It is logged ahead of the result |
 //! | The last turn ends, and a process or a hook may have written | Nothing else would see that |
+//!
+//! A large snapshot is logged when it is ready. Until then, only what cannot change a file may start: the sandbox
+//! closes the working folder to a command that is known to only read, and every other command waits. A small one is
+//! always waited for, so that its place in the log does not depend on timing.
 //!
 //! The private copies are first made before the first call that may write, and brought up to date after each scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollbook_core::build;
-use rollbook_core::log::Packed;
+use rollbook_core::log::{Packed, Published, Shared};
 use rollbook_machine::policy::Judgement;
 use rollbook_machine::tool::Action;
 use rollbook_machine::{Behaviour, Effect, Job, Setup, router};
 use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
-use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_trace::workspace::{Entry, Kind, Reason};
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
+use super::background::BackgroundScan;
 use super::backup::Backups;
 use super::guard::{Guarded, patched_files};
 use super::metadata::MetadataWatcher;
+use super::packing::Packing;
 use super::reading::Scan;
 use super::scan::Scanner;
 use crate::process::Processes;
+use crate::sandbox::can_freeze;
 use crate::sync::lock;
 use crate::{Error, Result, Rules, Secrets, Snapshots};
 
@@ -53,6 +60,7 @@ pub enum SnapshotPoint<'a> {
 pub struct PackedSnapshot {
     pub(crate) snapshot: Snapshot,
     pub(crate) blobs: Vec<Packed>,
+    pub(crate) published: Option<Published>,
     /// A warning to log after it.
     pub warning: Option<String>,
 }
@@ -63,7 +71,7 @@ type TimedScan = (io::Result<Option<PackedSnapshot>>, Instant);
 pub(crate) struct Watcher {
     root: PathBuf,
     snapshotter: Arc<Mutex<Snapshotter>>,
-    pending: Option<Receiver<TimedScan>>,
+    pending: Option<BackgroundScan<TimedScan>>,
     /// When the last scan began. `None` if there is reason to scan again.
     scanned_at: Option<Instant>,
     /// Whether this process has begun its first scan.
@@ -97,8 +105,16 @@ enum Writer {
 }
 
 impl Watcher {
-    /// `None` if snapshots are off. `past` is the session `id` so far, if it is being resumed.
-    pub(crate) fn new(setup: &Setup, secrets: &Secrets, store: &Store, id: &str, past: Option<&Trace>) -> Option<Self> {
+    /// `None` if snapshots are off. `past` is the session `id` so far, if it is being resumed. `shared` is where
+    /// its log keeps large blobs.
+    pub(crate) fn new(
+        setup: &Setup,
+        secrets: &Secrets,
+        store: &Store,
+        id: &str,
+        shared: Option<Shared>,
+        past: Option<&Trace>,
+    ) -> Option<Self> {
         store.sweep_private_copies();
         let root = setup.surroundings.cwd.clone();
         let limits = &setup.settings.snapshots;
@@ -114,7 +130,10 @@ impl Watcher {
         let past =
             past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
         Some(Self {
-            snapshotter: Arc::new(Mutex::new(Snapshotter::new(&root, limits, secrets, excluded, past))),
+            snapshotter: Arc::new(Mutex::new(Snapshotter {
+                shared,
+                ..Snapshotter::new(&root, limits, secrets, excluded, past)
+            })),
             root,
             pending: None,
             scanned_at: None,
@@ -133,7 +152,15 @@ impl Watcher {
 
     /// Makes the files that have no copy read-only for a call that is about to start.
     pub(crate) fn guard(&mut self, call: CallId, job: &mut Job) {
+        if let Some(confinement) = job.confinement.as_mut().filter(|_| self.is_scanning()) {
+            confinement.frozen = Some(self.root.clone());
+        }
         self.guarded.extend(Guarded::apply(&self.backups, job).map(|guarded| (call, guarded)));
+    }
+
+    /// Whether a scan that began on another thread has yet to be logged.
+    pub(crate) fn is_scanning(&self) -> bool {
+        self.pending.is_some()
     }
 
     /// If the call failed on a read-only file, adds to its result why that is and how to ask for approval.
@@ -186,14 +213,14 @@ impl Watcher {
         let starts = is_takeover || any(|event| matches!(event, Event::TurnStarted { .. }));
         if starts && self.running.is_empty() && self.pending.is_none() {
             let scan = self.prepare_scan(as_of, processes);
-            let (sender, receiver) = mpsc::channel();
-            std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(scan())))?;
-            self.pending = Some(receiver);
+            self.pending = Some(BackgroundScan::start(|on_large| scan(Some(on_large)))?);
         }
         let ended = !is_busy && any(|event| matches!(event, Event::TurnEnded { .. }));
-        if ended || effects.iter().any(|effect| !matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
+        if ended {
             let interrupted = any(|event| matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. }));
-            self.await_pending(if ended && interrupted { INTERRUPT_WAIT } else { Duration::MAX })?;
+            self.await_pending(if interrupted { INTERRUPT_WAIT } else { Duration::MAX })?;
+        } else {
+            self.await_pending_for(effects)?;
         }
         if any(|event| matches!(event, Event::HookFinished { .. })) {
             self.scanned_at = None;
@@ -228,22 +255,29 @@ impl Watcher {
         self.backups.update(left_out, due)
     }
 
+    /// Waits for the scan that is under way as far as `effects` need it. A large one that is ready is taken anyway.
+    fn await_pending_for(&mut self, effects: &[Effect]) -> io::Result<()> {
+        let Some(pending) = &mut self.pending else { return Ok(()) };
+        if effects.iter().all(|effect| matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
+            return if pending.is_large(Duration::ZERO) { self.await_pending(Duration::ZERO) } else { Ok(()) };
+        }
+        let may_go_ahead = effects.iter().all(cannot_change_files) && pending.is_large(Duration::MAX);
+        self.await_pending(if may_go_ahead { Duration::ZERO } else { Duration::MAX })
+    }
+
     fn await_pending(&mut self, timeout: Duration) -> io::Result<()> {
-        match self.pending.as_ref().map(|pending| pending.recv_timeout(timeout)) {
-            None | Some(Err(RecvTimeoutError::Timeout)) => {}
-            Some(Err(RecvTimeoutError::Disconnected)) => return Err(io::Error::other("its thread crashed")),
-            Some(Ok((found, began))) => {
-                self.pending = None;
-                self.scanned_at = Some(began);
-                self.taken.extend(found?);
-            }
+        let Some(pending) = &self.pending else { return Ok(()) };
+        if let Some((found, began)) = pending.result(timeout)? {
+            self.pending = None;
+            self.scanned_at = Some(began);
+            self.taken.extend(found?);
         }
         Ok(())
     }
 
     fn scan(&mut self, as_of: Option<Seq>, processes: &Processes) -> io::Result<()> {
         self.await_pending(Duration::MAX)?;
-        let (found, began) = self.prepare_scan(as_of, processes)();
+        let (found, began) = self.prepare_scan(as_of, processes)(None);
         self.scanned_at = Some(began);
         match found? {
             Some(found) => self.taken.push(found),
@@ -252,18 +286,39 @@ impl Watcher {
         Ok(())
     }
 
-    /// A scan, to be made here or on another thread.
-    fn prepare_scan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> TimedScan + Send + use<> {
+    /// A scan, to be made here or on another thread. It takes the channel on which to say that it is large.
+    fn prepare_scan(
+        &mut self,
+        as_of: Option<Seq>,
+        processes: &Processes,
+    ) -> impl FnOnce(Option<Sender<()>>) -> TimedScan + Send + use<> {
         self.has_begun = true;
         self.backups_due.get_or_insert(as_of.unwrap_or(self.next));
         self.lingering.retain(|call, _| processes.is_alive(call.0.0));
         let active = self.running.iter().chain(&self.lingering).filter(|(_, writer)| **writer != Writer::Polling);
         let calls = std::mem::replace(&mut self.possible_writers, active.map(|(call, _)| *call).collect());
         let snapshotter = Arc::clone(&self.snapshotter);
-        move || {
+        move |on_large| {
             let began = Instant::now();
-            (lock(&snapshotter).take(as_of, calls), began)
+            (lock(&snapshotter).take_reporting(as_of, calls, on_large), began)
         }
+    }
+}
+
+/// Whether `effect` is sure to leave the working folder as it is, once [`Watcher::guard`] has frozen that for it.
+fn cannot_change_files(effect: &Effect) -> bool {
+    match effect {
+        // A command's text is not proof enough: its name may stand for another program.
+        Effect::Run { job, .. } if matches!(job.action, Action::Exec(_)) => {
+            writer(job).is_none() && job.confinement.as_ref().is_some_and(can_freeze)
+        }
+        Effect::Run { job, .. } => writer(job).is_none(),
+        Effect::Hook { .. } => false,
+        Effect::Infer { .. }
+        | Effect::Pause { .. }
+        | Effect::Step { .. }
+        | Effect::Timer { .. }
+        | Effect::Ask { .. } => true,
     }
 }
 
@@ -315,6 +370,7 @@ fn unfinished_calls(trace: &Trace) -> BTreeSet<CallId> {
 pub struct Snapshotter {
     scanner: Scanner,
     ignored: MetadataWatcher,
+    shared: Option<Shared>,
     /// What the first scan is compared with.
     past: Option<BTreeMap<PathBuf, Entry>>,
     warned: bool,
@@ -331,7 +387,7 @@ impl Snapshotter {
     ) -> Self {
         let ignored = MetadataWatcher::new(root, limits.max_files, excluded.clone());
         let scanner = Scanner::new(root, limits, secrets.clone(), excluded);
-        Self { scanner, ignored, past: past.and_then(last_files), warned: false }
+        Self { scanner, ignored, shared: None, past: past.and_then(last_files), warned: false }
     }
 
     /// Everything at first, and later what has changed, if anything has. `calls` may have made the changes.
@@ -339,8 +395,18 @@ impl Snapshotter {
     /// # Errors
     /// If the files cannot be packed.
     pub fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<PackedSnapshot>> {
+        self.take_reporting(as_of, calls, None)
+    }
+
+    /// As [`take`](Self::take). `on_large` gets a message if the snapshot turns out to be large.
+    fn take_reporting(
+        &mut self,
+        as_of: Option<Seq>,
+        calls: BTreeSet<CallId>,
+        on_large: Option<Sender<()>>,
+    ) -> io::Result<Option<PackedSnapshot>> {
         let whole = self.scanner.is_new();
-        let mut scan = self.scanner.scan(Some(Packer::new(whole)))?;
+        let mut scan = self.scanner.scan(Some(Packing::new(whole, self.shared.clone(), on_large)))?;
         let was_complete = self.ignored.is_complete();
         self.ignored.update(&mut scan);
         let is_complete = self.ignored.is_complete();
@@ -350,11 +416,11 @@ impl Snapshotter {
         if let Some(past) = self.past.take() {
             self.compare(past, &mut scan);
         }
-        let Scan { packer, mut changes, .. } = scan;
+        let Scan { packing, mut changes, .. } = scan;
         // A file that came into view as it changed may have been seen both ways. The sort keeps the scan's change first.
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         changes.dedup_by(|later, first| later.ignored && (&later.path, later.change) == (&first.path, first.change));
-        let (parts, blobs) = packer.unwrap_or_default().finish()?;
+        let (parts, blobs, published) = packing.unwrap_or_default().finish()?;
         let reasons: Vec<_> = self.scanner.left_out().collect();
         let partial = reasons.contains(&Reason::TooMany);
         let warning = self.warning(&reasons).filter(|_| !std::mem::replace(&mut self.warned, true));
@@ -372,7 +438,7 @@ impl Snapshotter {
             all_ignored_watched,
             ..Snapshot::default()
         });
-        Ok(Some(PackedSnapshot { snapshot, blobs, warning }))
+        Ok(Some(PackedSnapshot { snapshot, blobs, published, warning }))
     }
 
     /// What to tell the user if a limit was reached. `reasons` are those for what the snapshots leave out.

@@ -3,6 +3,10 @@
 //! A session runs commands that may write and do not, in a committed tree of 20,000 files. A snapshot's cost is what a
 //! step takes with snapshots, less what it takes without. The benchmark fails if that is more than twice `git status`,
 //! or if such a step logs a snapshot.
+//!
+//! Other sessions start with a command that reads, in the sandbox and on an empty store. The benchmark also fails if
+//! the first snapshot puts off their second request by more than one `git status`. That needs Landlock. A first
+//! command that may write has to wait for the whole snapshot, and that wait is only reported.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,6 +18,9 @@ use crate::support::{ROLLBOOK, command_in, median, size, timed};
 const FILES: usize = 20_000;
 const STEPS: usize = 41;
 const MAX_RATIO: f64 = 2.0;
+const MAX_DELAY_RATIO: f64 = 1.0;
+const STARTS: usize = 5;
+const UNCONFINED: &str = "danger-full-access";
 
 pub(crate) fn run() -> ExitCode {
     let files = std::env::var("FILES").map_or(FILES, |files| files.parse().expect("FILES is a number"));
@@ -35,10 +42,10 @@ pub(crate) fn run() -> ExitCode {
 
     std::fs::write(folder.join("script"), "run sh -c ': > ../outside'\n---\n".repeat(STEPS) + "say Done.")
         .expect("a file");
-    let without = session(folder, false);
-    let first = session(folder, true);
+    let without = session(folder, UNCONFINED, false);
+    let first = session(folder, UNCONFINED, true);
     let stored = size(&folder.join("home"));
-    let with = session(folder, true);
+    let with = session(folder, UNCONFINED, true);
     let stored_again = size(&folder.join("home")) - stored;
     let snapshot = step_ms(&with) - step_ms(&without);
     println!("{files} files, {:.1} MB with .git", size(&folder.join("tree")) as f64 / 1e6);
@@ -49,7 +56,7 @@ pub(crate) fn run() -> ExitCode {
         println!("{name:28}{:9.1}{:9.1}{:9.1}", figure(&without), figure(&first), figure(&with));
     };
     row("to the first request, ms", |trace| since_start(trace, trace.session().request(1)));
-    row("to the second request, ms", |trace| since_start(trace, trace.session().request(2)));
+    row("to the second, after a write", |trace| since_start(trace, trace.session().request(2)));
     row("a later step, ms", step_ms);
     row("log, kB", |trace| trace.intact_bytes() as f64 / 1e3);
     println!("{:28}{:9}{:9.1}{:9.1}", "growth of the store, kB", "", stored as f64 / 1e3, stored_again as f64 / 1e3);
@@ -58,7 +65,25 @@ pub(crate) fn run() -> ExitCode {
         whole.left_out == 0 && with.snapshots().count() == 1,
         "all files are in one snapshot, and there is no other"
     );
-    if snapshot <= MAX_RATIO * status { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let delay = second_request_after_reading(folder, true) - second_request_after_reading(folder, false);
+    println!("{:28}{delay:9.1}{:8.2}x", "delay after a read, ms", delay / status);
+    let holds = snapshot <= MAX_RATIO * status && delay <= MAX_DELAY_RATIO * status;
+    if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The median milliseconds to the second request of a session that starts by reading, in an empty store.
+fn second_request_after_reading(folder: &Path, snapshots: bool) -> f64 {
+    std::fs::write(folder.join("script"), "run cat .gitignore\n---\nsay Done.").expect("a file");
+    let start = |_| {
+        std::fs::remove_dir_all(folder.join("home")).expect("an empty store");
+        let trace = session(folder, "workspace-write", snapshots);
+        let has_read = |call: &rollbook_trace::Call| call.result.as_ref().is_some_and(|it| it.exit_code == Some(0));
+        assert!(trace.session().calls.values().any(has_read), "the command ran");
+        let complete = trace.snapshots().filter(|(_, snapshot)| snapshot.whole && snapshot.left_out == 0);
+        assert_eq!(complete.count(), usize::from(snapshots));
+        since_start(&trace, trace.session().request(2))
+    };
+    median((0..STARTS).map(start).collect())
 }
 
 /// Source files of about 2 KB, ten in a folder, beside some that are ignored.
@@ -77,9 +102,9 @@ fn plant(tree: &Path, files: usize) {
     std::fs::write(tree.join(".gitignore"), "*.log\n/target/\n").expect("a file");
 }
 
-fn session(folder: &Path, snapshots: bool) -> Trace {
+fn session(folder: &Path, sandbox: &str, snapshots: bool) -> Trace {
     let mut command = command_in(folder, ROLLBOOK);
-    command.args(["run", "--script", "script", "-C", "tree", "--sandbox", "danger-full-access"]);
+    command.args(["run", "--script", "script", "-C", "tree", "--sandbox", sandbox]);
     timed(command.args(["-c", &format!("snapshots.enabled={snapshots}"), "Go."]), &[0]);
     Store::new(folder.join("home")).find("last").and_then(|source| source.read()).expect("the session")
 }

@@ -3,6 +3,7 @@
 mod history;
 mod ignored;
 mod keeping;
+mod large;
 mod limits;
 mod owners;
 mod private;

@@ -16,7 +16,7 @@ use crate::event::{BlobName, Part};
 
 /// A pack ends after one path in this many, or at this size.
 const USUAL_ENTRIES: u32 = 512;
-const MAX_PACK_BYTES: usize = 4 << 20;
+const MAX_PACK_BYTES: usize = 1 << 20;
 /// The first files of an incremental snapshot get a blob each, so that content that comes back is stored once.
 const FILES_ALONE: usize = 32;
 /// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
@@ -61,7 +61,12 @@ impl Packer {
         if ends_pack || self.content.len() >= MAX_PACK_BYTES { self.end_pack() } else { Ok(()) }
     }
 
-    /// The parts for the event, and the blobs that they name.
+    /// Takes out the blobs so far that belong in the store's shared folder. The caller must store them.
+    pub fn take_shared_blobs(&mut self) -> Vec<Packed> {
+        self.blobs.extract_if(.., |blob| blob.shared).collect()
+    }
+
+    /// The parts for the event, and the blobs that they name and that were not taken out.
     ///
     /// # Errors
     /// As for [`Packer::add`].

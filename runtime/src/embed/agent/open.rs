@@ -113,7 +113,7 @@ impl Agent {
             rules_file: self.home.join("rules").join("approved.toml"),
             report,
         };
-        let watcher = Watcher::new(&setup, &secrets, &self.store, &id, past.as_ref());
+        let watcher = Watcher::new(&setup, &secrets, &self.store, &id, log.shared().cloned(), past.as_ref());
         let live = |reporter| TokioWorld::new(effects, runtime, reporter, watcher);
         let mut driver = match &past {
             Some(trace) if matches!(opening, SandboxSetup::TakeOver(..)) => {

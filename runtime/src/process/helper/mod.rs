@@ -8,12 +8,14 @@
 //!          └─ the command
 //! ```
 //!
-//! The first two are this same program, started again: see [`entry`]. This file is Rollbook's end.
+//! The first two are this same program, started again: see [`entry`]. The last two begin as a [`standby`]. This file
+//! is Rollbook's end.
 
 mod entry;
 mod message;
 mod serve;
 pub(super) mod stand_in;
+mod standby;
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener};

@@ -1,12 +1,9 @@
 //! The helper itself: inside the sandbox, it starts each command that Rollbook asks for under a keeper.
-#![allow(unsafe_code)]
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use rustix::fs::{Mode, OFlags};
@@ -14,8 +11,11 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use super::message::{self, CONTROL, Reply, Request, Task};
-use crate::process::keeper::{self, Fork, GRACE};
+use super::standby::{Launch, Standby};
+use crate::process::keeper::{self, GRACE};
 use crate::sandbox::Limits;
+#[cfg(target_os = "linux")]
+use crate::sandbox::landlock::CommandRulesets;
 
 /// Returns once Rollbook has closed the control socket, and the commands have had time to end.
 pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
@@ -23,14 +23,17 @@ pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
     let (limits, _): (Option<Limits>, _) = message::receive(control)?;
     confine(limits.as_ref())?;
     message::send(control, &Reply::Ok(()), &[])?;
+    let mut starter = Starter::default();
     loop {
-        keeper::reap(|_, _| {});
+        if !keeper::reap(|_, _| {}) {
+            starter.prepare_next();
+        }
         if !keeper::sleep(Some(CONTROL), None) {
             continue;
         }
         let Ok((task, _)) = message::receive(control) else { break };
         let done = match task {
-            Task::Start(request) => start(request).map(Vec::from),
+            Task::Start(request) => starter.start(request).map(Vec::from),
             Task::Listen => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(|socket| vec![socket.into()]),
         };
         match done {
@@ -38,6 +41,7 @@ pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
             Err(error) => message::send(control, &Reply::Err(error.to_string()), &[])?,
         }
     }
+    drop(starter);
     let deadline = Instant::now() + GRACE + GRACE / 2;
     while keeper::reap(|_, _| {}) && Instant::now() < deadline {
         keeper::sleep(None, Some(deadline.saturating_duration_since(Instant::now())));
@@ -57,30 +61,38 @@ fn confine(limits: Option<&Limits>) -> io::Result<()> {
     limits.map_or(Ok(()), |_| Err(io::Error::other("this sandbox needs Linux")))
 }
 
-/// Gives Rollbook's ends of the command's output and of its lifeline.
-fn start(request: Request) -> io::Result<[OwnedFd; 2]> {
-    let (program, arguments) = request.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    // One pipe for both streams keeps their order.
-    let (ours, theirs) = if request.tty { open_terminal()? } else { open_pipe()? };
-    let (lifeline, keepers_end) = UnixStream::pair()?;
+/// Starts commands, and keeps from one to the next what makes that faster.
+#[derive(Default)]
+struct Starter {
+    standby: Option<Standby>,
+    /// Whether the last command could keep background jobs, until a standby is forked for one like it.
+    last_kept_background: Option<bool>,
     #[cfg(target_os = "linux")]
-    let enter = request
-        .grants
-        .map(|grants| crate::sandbox::landlock::confine_command(&grants, request.tty.then(|| theirs.as_fd())))
-        .transpose()?;
-    #[cfg(not(target_os = "linux"))]
-    let enter = None;
-    let fork =
-        Fork { lifeline: keepers_end, on_terminal: request.tty, keeps_background: request.keeps_background, enter };
+    rulesets: CommandRulesets,
+}
 
-    let mut command = Command::new(program);
-    command.args(arguments).current_dir(request.cwd).env_clear().envs(request.env);
-    command.stdin(if request.tty { theirs.try_clone()?.into() } else { Stdio::null() });
-    command.stdout(theirs.try_clone()?).stderr(theirs);
-    // SAFETY: the closure runs in the forked child, as `split` requires.
-    unsafe { command.pre_exec(move || fork.split()) };
-    command.spawn()?;
-    Ok([ours, lifeline.into()])
+impl Starter {
+    /// Call this when nothing runs in the sandbox. After a failure the next command forks for itself.
+    fn prepare_next(&mut self) {
+        self.standby = self.last_kept_background.take().and_then(|keeps| Standby::fork(keeps).ok());
+    }
+
+    /// Gives Rollbook's ends of the command's output and of its lifeline.
+    fn start(&mut self, request: Request) -> io::Result<[OwnedFd; 2]> {
+        let Request { argv, cwd, env, tty, keeps_background, grants } = request;
+        self.last_kept_background = Some(keeps_background);
+        let standby = self.standby.take().filter(|standby| standby.is_ready(keeps_background));
+        let standby = standby.map_or_else(|| Standby::fork(keeps_background), Ok)?;
+        // One pipe for both streams keeps their order.
+        let (ours, theirs) = if tty { open_terminal()? } else { open_pipe()? };
+        #[cfg(target_os = "linux")]
+        let ruleset = grants.map(|grants| self.rulesets.get(grants, tty.then(|| theirs.as_fd()))).transpose()?;
+        #[cfg(not(target_os = "linux"))]
+        let ruleset: Option<OwnedFd> = grants.and(None);
+        let descriptors: Vec<_> = [&theirs].into_iter().chain(&ruleset).map(AsFd::as_fd).collect();
+        let lifeline = standby.launch(&Launch { argv, cwd, env, tty, has_ruleset: ruleset.is_some() }, &descriptors)?;
+        Ok([ours, lifeline.into()])
+    }
 }
 
 fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {

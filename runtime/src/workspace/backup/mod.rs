@@ -23,11 +23,10 @@ use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
 use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::scan::LeftOut;
-use super::stamp::CachedStat;
 use super::{exempt, within};
 use crate::Snapshots;
 use crate::files::is_present;
-use crate::folder::{Access, OpenFolder, Stamp};
+use crate::folder::{Access, CachedStat, OpenFolder, Stamp};
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;

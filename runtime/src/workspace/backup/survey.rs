@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use rollbook_trace::workspace::Kind;
 
 use super::Backups;
-use crate::folder::Stamp;
+use crate::folder::{CachedStat, Stamp};
 use crate::workspace::exempt;
 use crate::workspace::scan::is_never_kept;
-use crate::workspace::stamp::CachedStat;
 
 /// A folder with more parts that are too large is made read-only as a whole.
 const MAX_LARGE_PARTS: usize = 4;

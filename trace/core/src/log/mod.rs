@@ -16,5 +16,5 @@ pub use self::bundle::{Target, Workspace, copy};
 pub use self::frame::{MAX_BYTES as MAX_BLOB_BYTES, is_bundle, looks_like_log};
 pub use self::medium::{Medium, MemoryMedium};
 pub use self::reader::{Reader, Scan, undamaged};
-pub use self::shared::{Batch, Shared};
+pub use self::shared::{Batch, Published, Shared};
 pub use self::writer::{Log, lock};

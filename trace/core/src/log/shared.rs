@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::blob;
+use super::blob::{self, Packed};
 use crate::error::{IoContext, Result};
+use crate::event::BlobName;
 use crate::os;
 use crate::os::RealPath;
 use crate::{Digest, files};
@@ -72,7 +73,28 @@ impl Shared {
         files::create_folder(folder)?;
         let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).doing("create", path)?;
         draft.write_all(packed).and_then(|()| draft.as_file().sync_data()).doing("write", path)?;
-        draft.persist(path).map(drop).map_err(|error| error.error).doing("write", path)
+        files::rename_over(draft, path).map(drop).doing("write", path)
+    }
+}
+
+/// Shared blobs that are durable, and that no log names yet. It keeps a collector away until it is dropped.
+///
+/// Any thread can fill it, and [`Log::keep_published`](super::Log::keep_published) then only writes the names.
+pub struct Published {
+    shared: Shared,
+    pub(super) names: Vec<BlobName>,
+    collector_lock: Option<File>,
+}
+
+impl Published {
+    pub fn new(shared: Shared) -> Self {
+        Self { shared, names: Vec::new(), collector_lock: None }
+    }
+
+    pub fn add(&mut self, blob: &Packed) -> Result<()> {
+        self.shared.publish(blob.name.blob, blob.name.len, &blob.bytes, &mut self.collector_lock)?;
+        self.names.push(blob.name);
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::blob::{self, SHARED_BYTES};
 use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
-use super::{Batch, Medium, Packed, Reader, Shared};
+use super::{Batch, Medium, Packed, Published, Reader, Shared};
 use crate::error::{Error, IoContext, Result};
 use crate::event::{BlobName, Event, Record};
 use crate::os;
@@ -75,6 +75,11 @@ impl Log {
         Self { shared: Shared::beside(&self.path), ..self }
     }
 
+    /// The folder in which it keeps large blobs, if it is in a store.
+    pub fn shared(&self) -> Option<&Shared> {
+        self.shared.as_ref()
+    }
+
     /// Sets the path by which errors name the log.
     pub fn with_path(self, path: &Path) -> Self {
         Self { path: path.to_owned(), ..self }
@@ -139,7 +144,21 @@ impl Log {
         if collector_lock.is_some() { self.flush() } else { Ok(()) }
     }
 
-    /// Stores `payload` now and drops its bytes, for an event that names more content than check_size in memory.
+    /// Like [`Log::keep`], for blobs that are in this log's [shared folder](Log::shared) already.
+    ///
+    /// # Errors
+    /// If the write fails.
+    pub fn keep_published(&mut self, published: Published) -> Result<()> {
+        self.check_usable()?;
+        for name in &published.names {
+            frame::put(&mut self.buffer, Kind::SharedBlob, &[&blob::label(name.blob, name.len)]);
+            self.stored.insert(name.blob);
+        }
+        // A collector must find the names in the log as soon as `published` lets it in.
+        self.flush()
+    }
+
+    /// Stores `payload` now and drops its bytes, for an event that names more content than fits in memory.
     ///
     /// With `batch`, the content goes there, and only its name into the log.
     pub fn put(&mut self, payload: &mut Payload, batch: Option<&mut Batch>) -> Result<()> {

@@ -17,8 +17,9 @@ with_each_backend!(
     a_killed_sandbox_keeper_leaves_nothing_behind,
     a_command_that_kills_its_keeper_leaves_no_orphan,
     a_command_cannot_reach_into_the_helper,
+    a_standby_takes_the_next_command_and_a_killed_one_is_replaced,
 );
-with_each_backend!(namespaces: a_background_job_lasts_until_the_session_ends, an_idle_sandbox_leaves_no_placeholder_between_turns);
+with_each_backend!(namespaces: no_command_sees_a_standby, a_background_job_lasts_until_the_session_ends, an_idle_sandbox_leaves_no_placeholder_between_turns);
 
 fn in_project(site: &Site, backend: Backend, script: &str) -> Command {
     Command { confinement: Some(confine(Some(backend), &[&site.project])), ..shell(script, &site.project) }
@@ -59,6 +60,51 @@ async fn one_helper_starts_every_command(backend: Backend) {
     drop(session);
     let left: Vec<_> = second.iter().filter(|(pid, _)| Path::new(&format!("/proc/{pid}")).exists()).collect();
     assert!(left.is_empty(), "{left:?}");
+}
+
+/// Waits until `helper` is idle and has a standby, and gives that.
+fn standby_of(helper: Pid) -> Pid {
+    let parent = |pid: &str| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
+    };
+    let is_standby = |pid: &String| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "command-standby\n")
+            && parent(pid).and_then(|keeper| parent(&keeper)) == Some(helper.to_string())
+    };
+    let find = || fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.file_name().into_string()).find(is_standby);
+    eventually("there is a standby", || find().is_some());
+    Pid::from_raw(find().unwrap().parse().unwrap()).unwrap()
+}
+
+async fn a_standby_takes_the_next_command_and_a_killed_one_is_replaced(backend: Backend) {
+    let site = Site::new();
+    let session = processes();
+    let helper = helper_in(&lineage(&session, &site, backend, 1).await);
+    session.end(1);
+    let standby = standby_of(helper);
+    assert_eq!(lineage(&session, &site, backend, 2).await[0].0, standby);
+    session.end(2);
+
+    let killed = standby_of(helper);
+    kill_process(killed, Signal::KILL).unwrap();
+    eventually("the standby is gone", || !Path::new(&format!("/proc/{killed}")).exists());
+    assert_eq!(text(&run(&session, in_project(&site, backend, "echo again")).await), "again\n");
+
+    let idle = standby_of(helper);
+    drop(session);
+    assert!(!Path::new(&format!("/proc/{idle}")).exists());
+}
+
+async fn no_command_sees_a_standby(backend: Backend) {
+    let site = Site::new();
+    let session = processes();
+    let helper = helper_in(&lineage(&session, &site, backend, 1).await);
+    session.end(1);
+    standby_of(helper);
+    let script = "sleep 0.1; cat /proc/[0-9]*/comm";
+    let printed = text(&run(&session, in_project(&site, backend, script)).await);
+    assert!(printed.contains("command-keeper") && !printed.contains("standby"), "{printed}");
 }
 
 async fn a_killed_helper_fails_the_call_and_is_replaced(backend: Backend) {

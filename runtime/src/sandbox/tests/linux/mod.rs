@@ -56,6 +56,7 @@ with_each_backend!(namespaces: other_processes_are_hidden_and_modes_outside_are_
 with_each_backend!(
     writes_stay_inside_the_roots,
     read_only_writes_nothing,
+    a_frozen_folder_cannot_be_written_through_any_root,
     a_named_pipe_outside_the_roots_is_closed,
     ordinary_work_is_possible,
     no_capability_is_left,
@@ -109,6 +110,19 @@ async fn read_only_writes_nothing(backend: Backend) {
     let denied = confine(Some(backend), &[]);
     let allowed = confine(Some(backend), &[&site.project]);
     check_denied(&site, "touch file", || site.project.join("file").exists(), denied, Some(allowed)).await;
+}
+
+async fn a_frozen_folder_cannot_be_written_through_any_root(backend: Backend) {
+    let site = Site::new();
+    let inner = site.project.join("inner");
+    fs::create_dir(&inner).unwrap();
+    let allowed = confine(Some(backend), &[&site.top, &site.project, &inner]);
+    let denied = Confinement { frozen: Some(site.project.clone()), ..allowed.clone() };
+    for file in ["file", "inner/file"] {
+        let script = format!("echo >/dev/null && echo new >{file}");
+        check_denied(&site, &script, || site.project.join(file).exists(), denied.clone(), Some(allowed.clone())).await;
+    }
+    assert_eq!(run_in(&site, Some(denied), "cat file >/dev/null").await.exit_code, Some(0));
 }
 
 async fn a_named_pipe_outside_the_roots_is_closed(backend: Backend) {

@@ -17,6 +17,7 @@ with_each_backend!(
     a_home_that_is_writable_gives_nothing_away,
     a_file_that_is_replaced_or_made_later_is_closed_too,
     a_file_of_settings_is_read_less_its_login,
+    each_command_finds_the_home_as_it_is_then,
 );
 
 const SECRETS: [&str; 5] =
@@ -100,6 +101,25 @@ async fn a_file_that_is_replaced_or_made_later_is_closed_too(backend: Backend) {
 
     let output = printed(&session, command(&site, &files, &confinement, &format!("{read} installed/tool"))).await;
     assert!(!output.contains("SECRET") && output.contains("open"), "{output}");
+}
+
+/// A helper keeps a ruleset while its folders are unchanged, so those must be settled and not be in the shared `/tmp`.
+async fn each_command_finds_the_home_as_it_is_then(backend: Backend) {
+    let site = Site::in_folder(std::env::current_exe().unwrap().parent().unwrap());
+    write(&site.outside.join(".config/gh/hosts.yml"), "SECRET\n");
+    let env = vec![("HOME".into(), site.outside.clone().into())];
+    let files = CredentialFiles::new(&Credentials::default(), &env, &site.project, &[]);
+    let session = processes();
+    let confinement = confine(Some(backend), &[&site.project]);
+    let read = || command(&site, &files, &confinement, "cat notes .config/editor .config/gh/* .netrc 2>/dev/null");
+    let changes = [("notes", "1", "1"), ("notes", "2", "2"), (".config/editor", "3", "23"), (".netrc", "SECRET", "23")];
+    for (path, content, expected) in changes {
+        std::thread::sleep(std::time::Duration::from_millis(60));
+        printed(&session, read()).await;
+        write(&site.project.join("draft"), content);
+        fs::rename(site.project.join("draft"), site.outside.join(path)).unwrap();
+        assert_eq!(printed(&session, read()).await, expected);
+    }
 }
 
 async fn a_file_of_settings_is_read_less_its_login(backend: Backend) {

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rollbook_trace::Timestamp;
 
-use crate::folder::Stamp;
+use super::Stamp;
 
 /// The kernel stamps files from a clock that moves in ticks, and some file systems keep only every other second.
 const TICK_NS: i128 = 50_000_000;
@@ -12,14 +12,14 @@ const COARSE_TICK_NS: i128 = 2_100_000_000;
 
 /// A stamp that was taken before its file was read.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct CachedStat {
-    pub(super) stamp: Stamp,
+pub(crate) struct CachedStat {
+    pub(crate) stamp: Stamp,
     /// The file had only just changed, so a further change in the same tick would leave the stamp as it is.
     is_too_recent: bool,
 }
 
 impl CachedStat {
-    pub(super) fn new(stamp: Stamp) -> Self {
+    pub(crate) fn new(stamp: Stamp) -> Self {
         let (seconds, nanoseconds) = stamp.changed;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128);
         let age = now - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
@@ -27,7 +27,7 @@ impl CachedStat {
     }
 
     /// A time since which the file has not changed.
-    pub(super) fn unchanged_since(&self) -> Timestamp {
+    pub(crate) fn unchanged_since(&self) -> Timestamp {
         let (seconds, nanoseconds) = self.stamp.changed;
         // One tick of the kernel's clock later, which is at most this long.
         let tick_ms = if nanoseconds == 0 { (COARSE_TICK_NS / 1_000_000) as i64 } else { 10 };
@@ -35,12 +35,12 @@ impl CachedStat {
     }
 
     /// Whether the file may change again and keep its stamp.
-    pub(super) fn is_too_recent(&self) -> bool {
+    pub(crate) fn is_too_recent(&self) -> bool {
         self.is_too_recent
     }
 
     /// Whether what was read then is sure to be what is there now.
-    pub(super) fn proves_unchanged(&self, now: &Stamp) -> bool {
+    pub(crate) fn proves_unchanged(&self, now: &Stamp) -> bool {
         !self.is_too_recent && self.stamp == *now
     }
 }
