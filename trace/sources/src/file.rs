@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
@@ -19,7 +19,12 @@ use crate::task::OtherScale;
 /// A file that is not plain is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 /// A line that does not end within one read is copied, and an agent's prompt and tools take about 100 KB.
-const LARGE_READ_BYTES: usize = 256 << 10;
+const LARGE_READ_BYTES: u64 = 256 << 10;
+/// A session may have more files than a process may keep open. Those past this many are opened for each read.
+const MAX_KEPT_OPEN: usize = 32;
+
+/// Each file that is kept open holds a clone of this.
+static KEPT_OPEN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 /// The files of an archive, each by the archive's path followed by its own.
 pub(crate) type Members = BTreeMap<PathBuf, Data>;
@@ -36,7 +41,7 @@ pub struct SourceFile {
     pub(crate) redacted: bool,
     /// The archive that it is in.
     archive: Option<Arc<Members>>,
-    /// Set for a file that is [opened](Self::opened) and not plain, and filled when it is first read.
+    /// Set for a file that is [opened](Self::opened), and filled when it is first read.
     unpacked: Option<OnceLock<Result<Unpacked, String>>>,
     known: Arc<Known>,
     /// Set for a file that is made [on demand](Self::on_demand).
@@ -54,6 +59,8 @@ struct Unpacked {
     content: Data,
     /// Why the content stops early, if it does.
     error: Option<String>,
+    /// The clone of [`KEPT_OPEN`], if the content is an open file.
+    _counted: Option<Arc<()>>,
 }
 
 /// What has been learnt of a file. Many sessions may inherit from one file, and none should have to learn it again.
@@ -293,7 +300,9 @@ impl SourceFile {
         if !self.is_plain() {
             return self.content();
         }
-        Ok(Box::new(BufReader::with_capacity(LARGE_READ_BYTES, self.stored.reader(0)?)))
+        // The buffer is zeroed, which takes longer than reading a short file.
+        let capacity = self.stored_bytes().clamp(8 << 10, LARGE_READ_BYTES);
+        Ok(Box::new(BufReader::with_capacity(capacity as usize, self.stored.reader(0)?)))
     }
 
     /// Like [`Self::content`], for a reader that is likely to stop after a few lines.
@@ -308,7 +317,10 @@ impl SourceFile {
 
     /// The file, made ready to be read at any offset.
     pub fn opened(self: &Arc<Self>) -> Arc<Self> {
-        if self.is_plain() { self.clone() } else { Self { unpacked: Some(OnceLock::new()), ..(**self).clone() }.into() }
+        if self.is_plain() && !self.is_on_disk() {
+            return self.clone();
+        }
+        Self { unpacked: Some(OnceLock::new()), ..(**self).clone() }.into()
     }
 
     /// Its content if it has been [opened](Self::opened), and otherwise its stored bytes.
@@ -321,13 +333,19 @@ impl SourceFile {
     }
 
     fn unpack(&self) -> io::Result<Unpacked> {
+        if let (true, Data::Path(path)) = (self.is_plain(), &self.stored) {
+            let counted = Some(KEPT_OPEN.clone()).filter(|all| Arc::strong_count(all) <= MAX_KEPT_OPEN);
+            let content = if counted.is_some() { Data::open(path)? } else { self.stored.clone() };
+            return Ok(Unpacked { content, error: None, _counted: counted });
+        }
         let limit = form::unpack_limit(self.stored.size()?, MAX_UNPACKED_BYTES);
         let mut content = Vec::new();
         let error = self.form().content(&self.stored)?.take(limit + 1).read_to_end(&mut content).err();
         if content.len() as u64 > limit {
             return Err(form::past_limit(limit, MAX_UNPACKED_BYTES));
         }
-        Ok(Unpacked { content: Data::Memory(content.into()), error: error.map(|error| error.to_string()) })
+        let error = error.map(|error| error.to_string());
+        Ok(Unpacked { content: Data::Memory(content.into()), error, _counted: None })
     }
 
     /// Why a compressed file that has been read could not be unpacked to its end.

@@ -90,6 +90,14 @@ fn a_request_is_rebuilt_from_its_shape_its_blobs_and_the_lines() {
 }
 
 #[test]
+fn a_request_is_rebuilt_from_the_lines_that_an_older_version_wrote() {
+    let old = Transcript::new("s").user("go").block("m1", json!({"type": "text", "text": "1"}));
+    let sent = [message("user", &["go"]), message("assistant", &["1"]), message("user", &["more"])];
+    let resumed = old.with("message/role", "assistant").user("more").request("Be brief.", 0, &sent.each_ref());
+    assert_eq!(body(&resumed.answers("r1", "2").read().trace, 2).unwrap()["messages"], json!(sent));
+}
+
+#[test]
 fn a_changed_system_prompt_and_lost_instructions_are_found() {
     assert_eq!(standings(&second_turn("Be bold.")), [Standing::Violated, Standing::Held]);
     let bare = [&message("user", &["go"]), &message("assistant", &["é\"1", "2"]), &message("user", &["more"])];

@@ -10,6 +10,7 @@
 mod block;
 mod cursor;
 mod edit;
+mod repeats;
 mod scan;
 mod tokens;
 

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::block::{self, BLOCK_BYTES};
-use super::{Object, Raw};
+use super::{Object, Raw, repeats};
 
 /// Deeper values are declined, which bounds the stack.
 const MAX_DEPTH: usize = 64;
@@ -47,12 +47,15 @@ impl<'a> Scanner<'a> {
             let key = scanner.plain_key()?;
             let first = scanner.peek()?;
             let start = scanner.at;
-            if !matches!(first, b'{' | b'[') || depth + 1 >= MAX_DEPTH || !keys.contains(&key) {
-                scanner.skip(depth + 1)?;
-            } else if first == b'[' {
-                scanner.sequence(b'[', b']', |scanner| scanner.open_in(&mut object, keys, depth + 2))?;
-            } else {
-                scanner.open_in(&mut object, keys, depth + 1)?;
+            let is_opened = || depth + 1 < MAX_DEPTH && keys.contains(&key);
+            match first {
+                b'{' if is_opened() => scanner.open_in(&mut object, keys, depth + 1)?,
+                b'[' if is_opened() => {
+                    scanner.sequence(b'[', b']', |scanner| scanner.open_in(&mut object, keys, depth + 2))?;
+                }
+                // Only the readers of files open objects.
+                b'[' if !keys.is_empty() => scanner.skip_array(depth + 1)?,
+                _ => scanner.skip(depth + 1)?,
             }
             object.members.push((Cow::Borrowed(key), scanner.since(start)?));
             Some(())
@@ -133,6 +136,18 @@ impl<'a> Scanner<'a> {
             Some(()) => self.rest_of_string(),
             None => self.skip_other(depth),
         }
+    }
+
+    /// Passes an array, without checking it if it [repeats] an earlier one.
+    fn skip_array(&mut self, depth: usize) -> Option<()> {
+        let start = self.at;
+        if let Some(length) = repeats::length_at_start(self.text.get(start..)?) {
+            self.at += length;
+            return Some(());
+        }
+        self.skip_other(depth)?;
+        repeats::remember(self.since(start)?.0);
+        Some(())
     }
 
     fn skip_other(&mut self, depth: usize) -> Option<()> {
@@ -255,6 +270,22 @@ mod tests {
     fn whole<'a, T>(text: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Option<T>) -> Option<T> {
         let mut scanner = Scanner::new(text);
         read(&mut scanner).filter(|_| scanner.peek().is_none())
+    }
+
+    #[test]
+    fn a_long_array_that_was_seen_before_hides_no_damage() {
+        let array = format!("[{}1]", r#"{"name":"tool"},"#.repeat(1000));
+        let second_member = |array: &str| {
+            let text = format!(r#"{{"tools":{array},"next":2}}"#);
+            whole(&text, |scanner| scanner.object(&["in"], 0)).map(|it| it.members[1].1.get().to_owned())
+        };
+        assert_eq!(second_member(&array).as_deref(), Some("2"));
+        assert_eq!(repeats::length_at_start(&array), Some(array.len()));
+        assert_eq!(second_member(&array).as_deref(), Some("2"));
+        assert_eq!(second_member(&array.replace("1]", "1,2]")).as_deref(), Some("2"));
+        for damaged in [array.replace("1]", "]"), array.replace("1]", "1"), format!("{array}]")] {
+            assert_eq!([second_member(&damaged), second_member(&damaged)], [None, None]);
+        }
     }
 
     proptest! {

@@ -11,7 +11,7 @@ use rollbook_core::{Payload, build};
 
 use super::attachment;
 use super::key::Key;
-use super::requests::Requests;
+use super::requests::{Hashing, Requests};
 use super::tools::{self, BackgroundExit, ResultBlock, SpawnRequest};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
@@ -129,8 +129,24 @@ pub(super) fn read(
     agents_with_files: &HashSet<&str>,
     out: &mut Derived,
 ) -> Result<ParsedFile> {
-    let mut parsed =
-        ParsedFile { requests: Requests::new(out.needs_requests(), file.redacted), ..ParsedFile::default() };
+    let hashing = if out.needs_requests() { Hashing::IfRecorded } else { Hashing::Never };
+    let parsed = read_hashing(hashing, file, index, agents_with_files, out)?;
+    if !parsed.requests.lacks_runs() {
+        return Ok(parsed);
+    }
+    drop(parsed);
+    // The file's faults have been reported.
+    read_hashing(Hashing::Always, file, index, agents_with_files, &mut Derived::default())
+}
+
+fn read_hashing(
+    hashing: Hashing,
+    file: &SourceFile,
+    index: u32,
+    agents_with_files: &HashSet<&str>,
+    out: &mut Derived,
+) -> Result<ParsedFile> {
+    let mut parsed = ParsedFile { requests: Requests::new(hashing, file.redacted), ..ParsedFile::default() };
     let mut are_rendered = false;
     lines::records(file, index, OPENED, out, |raw, mut record, _| {
         if parsed.cwd.is_none() {

@@ -88,7 +88,9 @@ fn hash(hasher: &mut Sha256, value: &str, depth: usize) -> Option<()> {
             members.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
             hasher.update("{");
             for (at, (key, member)) in members.into_iter().enumerate() {
-                hasher.update(format!("{}{}:", comma(at), quote(key)));
+                for part in [comma(at), &quote(key), ":"] {
+                    hasher.update(part);
+                }
                 hash(hasher, member.get(), depth + 1)?;
             }
             hasher.update("}");

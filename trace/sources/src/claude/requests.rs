@@ -54,11 +54,23 @@ struct Recorded {
     instructions: Option<(usize, Item)>,
 }
 
+/// Which runs are hashed. That is a tenth of the time of a `check`, and only the bodies of requests need it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Hashing {
+    /// No body is wanted.
+    #[default]
+    Never,
+    /// All, unless a reply comes before any record of a request. An older version wrote that reply.
+    IfRecorded,
+    /// Such a reply has come.
+    Stopped,
+    Always,
+}
+
 /// The requests of one file, by their indexes.
 #[derive(Default)]
 pub(super) struct Requests {
-    /// Whether runs are hashed, which only the bodies of requests need.
-    finds_messages: bool,
+    hashing: Hashing,
     /// Redaction changes messages, and leaves their hashes as they were.
     is_redacted: bool,
     shapes: HashMap<MessageHash, Shape>,
@@ -74,8 +86,17 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub(super) fn new(finds_messages: bool, is_redacted: bool) -> Self {
-        Self { finds_messages, is_redacted, ..Self::default() }
+    pub(super) fn new(hashing: Hashing, is_redacted: bool) -> Self {
+        Self { hashing, is_redacted, ..Self::default() }
+    }
+
+    /// Whether a newer version went on with an older one's session, so that its requests name runs that were not hashed.
+    pub(super) fn lacks_runs(&self) -> bool {
+        self.hashing == Hashing::Stopped && !self.all.is_empty()
+    }
+
+    fn finds_messages(&self) -> bool {
+        matches!(self.hashing, Hashing::IfRecorded | Hashing::Always)
     }
 
     /// `None` if the record is not understood, as for a message.
@@ -103,7 +124,11 @@ impl Requests {
 
     /// Notes the `message` of a line of the user or the model.
     pub(super) fn add_line(&mut self, line: RawLine<'_>, message: &Object<'_>) -> Option<()> {
-        self.finds_messages.then_some(())?;
+        let is_reply = || message.str("role").is_some_and(|role| role == "assistant");
+        if self.hashing == Hashing::IfRecorded && self.all.is_empty() && is_reply() {
+            self.hashing = Hashing::Stopped;
+        }
+        self.finds_messages().then_some(())?;
         let going_on = self.run.take().filter(|run| run.takes(message));
         let content = message.get("content")?;
         if going_on.is_some() {
@@ -150,7 +175,7 @@ impl Requests {
 
     /// The end of a request's body. Its `betas` were sent as a header.
     fn options(&self, params: &Object<'_>) -> Payload {
-        if !self.finds_messages {
+        if !self.finds_messages() {
             return Payload::default();
         }
         let members = params.with("betas", None);
@@ -179,7 +204,7 @@ impl Requests {
         let Recorded { time, model, shape, options, instructions, .. } = &self.all[index];
         let Shape { head, system_prompt, tools } = shape.clone()?;
         let head_and_tail = (head, options.clone());
-        let body = self.messages_since(self.latest_body, index).filter(|_| self.finds_messages);
+        let body = self.messages_since(self.latest_body, index).filter(|_| self.finds_messages());
         let body = body.map(|(kept, rest)| RequestBody { wire: Wire::Messages, head_and_tail, kept, rest });
         let instructions = instructions.clone().map(|(_, item)| item);
         let sent = SentRequest { time: *time, model: model.clone(), system_prompt, tools, instructions, body };
