@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rollbook_core::os::path_in_json;
 use rollbook_report::text::objects::label;
 use rollbook_report::text::{DIM, Line};
 use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
@@ -63,7 +64,7 @@ fn node_id(node: &Node) -> String {
 pub(super) fn node_json(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value {
     let label = label(trace, node);
     let place = node.seq().and_then(|seq| trace.record(seq)?.place);
-    let file = place.and_then(|place| Some(trace.files().get(place.file as usize)?.display().to_string()));
+    let file = place.and_then(|place| Some(path_in_json(trace.files().get(place.file as usize)?)));
     let mut value = json!({
         "id": node_id(node), "kind": label.kind, "title": label.title, "status": label.status,
         "owner": graph.owner(node).map(node_id), "event": node.seq(), "file": file, "line": place.map(|it| it.line),

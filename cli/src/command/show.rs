@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use regex::Regex;
+use rollbook_core::os::path_in_json;
 use rollbook_report::text::objects::{belonging, place};
 use rollbook_report::text::timeline::{Row, Timeline};
 use rollbook_report::text::{DIM, Depth, Line, count, summary};
@@ -263,7 +264,7 @@ fn event_json(trace: &Trace, record: &Record, full: bool) -> Value {
     value["thread"] = json!(thread);
     value["turn"] = json!(turn);
     if let Some(place) = record.place {
-        value["file"] = json!(trace.files().get(place.file as usize).map(|file| file.to_string_lossy()));
+        value["file"] = json!(trace.files().get(place.file as usize).map(|file| path_in_json(file)));
         value["line"] = json!(place.line);
     }
     value

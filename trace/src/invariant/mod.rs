@@ -109,7 +109,7 @@ pub struct Finding<R = Rule> {
     /// The session's id.
     pub session: String,
     /// The file.
-    #[serde(serialize_with = "lossy_path")]
+    #[serde(serialize_with = "rollbook_core::os::serialize_path")]
     pub file: PathBuf,
     /// The line, from 1, in another agent's file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -212,10 +212,6 @@ impl<R> Finding<R> {
             defects,
         }
     }
-}
-
-fn lossy_path<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
 }
 
 /// The verdict on one or more sessions.

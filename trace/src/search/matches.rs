@@ -24,7 +24,7 @@ pub struct Match {
     /// The event.
     pub event: Seq,
     /// The file that has the event.
-    #[serde(serialize_with = "lossy_path")]
+    #[serde(serialize_with = "rollbook_core::os::serialize_path")]
     pub file: PathBuf,
     /// The line, from 1, in another agent's file.
     pub line: Option<u64>,
@@ -43,10 +43,6 @@ pub struct Match {
     pub matched: Range<usize>,
     /// Whether the session only has a copy of it, from a session that was not searched.
     pub inherited: bool,
-}
-
-fn lossy_path<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
 }
 
 /// All that a search found in one session. [`MatchOrder`](crate::MatchOrder) takes it.

@@ -42,7 +42,22 @@ pub fn portable_name(path: &Path) -> String {
     if MAIN_SEPARATOR == '/' { name.into_owned() } else { name.replace(MAIN_SEPARATOR, "/") }
 }
 
-/// The same as bytes, which on Unix need not be UTF-8.
+/// The `file` of a finding, a match or an event in JSON. It has `/` between its parts on Windows too, so that one script reads
+/// it on every system. Only a path in the verbatim form `\\?\` must keep its backslashes.
+pub fn path_in_json(path: &Path) -> String {
+    if path.as_os_str().as_encoded_bytes().starts_with(br"\\?\") {
+        path.display().to_string()
+    } else {
+        portable_name(path)
+    }
+}
+
+/// [`path_in_json`] for `serialize_with`.
+pub fn serialize_path<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path_in_json(path))
+}
+
+/// A [`portable_name`] as bytes, which on Unix need not be UTF-8.
 pub fn portable_bytes(path: &Path) -> Cow<'_, [u8]> {
     if cfg!(unix) { path.as_os_str().as_encoded_bytes().into() } else { portable_name(path).into_bytes().into() }
 }
