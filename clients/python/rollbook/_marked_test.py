@@ -43,6 +43,11 @@ def recording_of(item: pytest.Item) -> Path:
     return Path(os.path.abspath(item.path.parent / named)) if named else _recordings.path_of(item)
 
 
+def _likely_recording(item: pytest.Item | None) -> str | None:
+    """The usual recording of a marked test. Its options are checked only when it runs, so they are not used here."""
+    return str(_recordings.path_of(item)) if item and is_marked(item) else None
+
+
 def _checked_options(item: pytest.Item) -> dict[str, Any]:
     options = _options(item)
     unknown = [name for name in options if name not in _OPTIONS]
@@ -69,7 +74,7 @@ class MarkedTest:
         self.obstacle: RollbookError | None = None
         self.has_passed = True
 
-    def start(self) -> None:
+    def start(self, next_item: pytest.Item | None) -> None:
         self._undo.enter_context(self._redirection.applied())
         self._guard.add_urls(self._redirection.user_variables().values())
         options = {}
@@ -83,6 +88,7 @@ class MarkedTest:
                 faults=[[number, str(fault)] for number, fault in options.get("faults", {}).items()],
                 ignore=as_list(options.get("ignore", ())),
                 redact=as_list(options.get("redact", ())),
+                next=_likely_recording(next_item),
             )
             self.run.is_live = reply["live"]
         except RollbookError as error:

@@ -91,6 +91,7 @@ class Worker:
         self._shared_fixtures: set[str] = set()
         self._note: str | None = None
         self._notes: list[str] = []
+        self._next_item: pytest.Item | None = None
         self.test: MarkedTest | None = None
 
     def _start(self) -> tuple[Server, Redirection]:
@@ -150,6 +151,10 @@ class Worker:
         with redirection.applied():
             return (yield)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
+        self._next_item = nextitem
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
@@ -160,7 +165,7 @@ class Worker:
             return (yield)
         self._forwarded = None
         self.test = test = MarkedTest(item, *self._start())
-        test.start()
+        test.start(self._next_item)
         try:
             return (yield)
         except Exception:

@@ -8,6 +8,7 @@ import secrets
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -15,8 +16,9 @@ ITEMS = ("bolts", "nuts", "washers")
 
 
 class Provider(ThreadingHTTPServer):
-    def __init__(self) -> None:
+    def __init__(self, more_headers: Sequence[tuple[str, str]] = ()) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
+        self.more_headers = more_headers
         self.url = f"http://127.0.0.1:{self.server_port}"
         #: The key of each request so far.
         self.keys: list[str] = []
@@ -58,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body.encode())))
         self.send_header("x-request-id", f"req_{secrets.token_hex(16)}")
+        for name, value in self.server.more_headers:
+            self.send_header(name, value)
         if status != 200:
             self.send_header("x-should-retry", "false")
         self.end_headers()

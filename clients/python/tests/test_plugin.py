@@ -141,6 +141,29 @@ def test_an_edit_makes_a_case_and_a_mistake_names_its_line(project: Project) -> 
     assert f"test_stock.rollbook.yaml:{line}: `reslut`" in project.pytest(status=1)
 
 
+def test_a_recording_that_the_test_before_changes_is_replayed_as_it_is_then(project: Project) -> None:
+    project.write(
+        "test_shop.py",
+        """
+        import os, pytest
+        from plain_agent import ask
+
+        @pytest.mark.rollbook
+        def test_first(rollbook):
+            ask("Any bolts?")
+            second = rollbook.path.with_name("test_second.rollbook.yaml")
+            if second.exists():
+                second.write_text(second.read_text().replace("In stock", "Is stuck"))
+
+        @pytest.mark.rollbook
+        def test_second():
+            assert ask("Any nuts?").startswith(os.environ["EXPECTED"])
+        """,
+    )
+    project.pytest("--rollbook-record=all", EXPECTED="In stock")
+    project.pytest(is_set_up=False, EXPECTED="Is stuck")
+
+
 def test_unmarked_tests_keep_their_environment_and_their_provider(project: Project) -> None:
     project.write(
         "test_shop.py",

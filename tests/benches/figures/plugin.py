@@ -2,7 +2,8 @@
 
 Both suites have the same tests and the same agent, on the OpenAI SDK, and are recorded from one provider on loopback.
 A third has neither plugin, and its client's transport is a function that answers at once. No replay can be faster.
-TESTS and ROUNDS set the size. It fails if a target in docs/reference/performance.md is missed.
+All that is done twice: with the headers that OpenAI's API sends, which a cassette stores, and with a local server's five.
+TESTS and ROUNDS set the size. It fails if the first misses a target in docs/reference/performance.md.
 """
 
 import os
@@ -23,6 +24,28 @@ MIN_SPEEDUP = 1.5
 MAX_SIZE = 1 / 3
 TESTS = int(os.environ.get("TESTS", "100"))
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
+# What api.openai.com adds to those five, by the names and lengths in published responses. The values are made up.
+COOKIE_END = "; path=/; domain=.api.openai.com; HttpOnly; Secure; SameSite=None"
+HOSTED_HEADERS = [
+    ("access-control-expose-headers", "X-Request-ID"),
+    ("alt-svc", 'h3=":443"; ma=86400'),
+    ("cf-cache-status", "DYNAMIC"),
+    ("cf-ray", "0123456789abcdef-AMS"),
+    ("openai-organization", "user-" + "o" * 24),
+    ("openai-processing-ms", "500"),
+    ("openai-project", "proj_" + "p" * 24),
+    ("openai-version", "2020-10-01"),
+    ("set-cookie", "__cf_bm=" + "b" * 170 + COOKIE_END),
+    ("set-cookie", "_cfuvid=" + "c" * 75 + COOKIE_END),
+    ("strict-transport-security", "max-age=31536000; includeSubDomains; preload"),
+    ("x-content-type-options", "nosniff"),
+    ("x-ratelimit-limit-requests", "5000"),
+    ("x-ratelimit-limit-tokens", "800000"),
+    ("x-ratelimit-remaining-requests", "4999"),
+    ("x-ratelimit-remaining-tokens", "799700"),
+    ("x-ratelimit-reset-requests", "12ms"),
+    ("x-ratelimit-reset-tokens", "22ms"),
+]
 AGENT = """
 import json, openai
 
@@ -85,8 +108,9 @@ def run_suite(folder: Path, env: dict[str, str], *arguments: str) -> tuple[float
     )
 
 
-def main(work: Path) -> bool:
-    provider = Provider()
+def compare(work: Path, more_headers: list[tuple[str, str]]) -> bool:
+    """Prints the figures, and says whether they meet the targets."""
+    provider = Provider(more_headers)
     env = {"PATH": os.environ["PATH"], "HOME": str(work), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none", "PYTHONPATH": str(work / "package")}
     env |= {"ROLLBOOK_BINARY": os.path.abspath(sys.argv[1])}
@@ -105,7 +129,7 @@ def main(work: Path) -> bool:
     rounds = [[run_suite(work / name, env, *options) for name, options in suites.items()] for _ in range(ROUNDS)]
     assert len(provider.keys) == 2 * 4 * TESTS, "a replay reached the provider"
 
-    print(f"{TESTS} tests of four steps, median of {ROUNDS} rounds")
+    print(f"{TESTS} tests of four steps, {5 + len(more_headers)} headers in a response, median of {ROUNDS} rounds")
     figures = []
     for at, name in enumerate(suites):
         whole, tests = (statistics.median(times[at][part] for times in rounds) for part in (0, 1))
@@ -122,5 +146,7 @@ def main(work: Path) -> bool:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if main(Path(folder)) else 1)
+    with tempfile.TemporaryDirectory() as hosted, tempfile.TemporaryDirectory() as local:
+        holds = compare(Path(hosted), HOSTED_HEADERS)
+        compare(Path(local), [])
+    sys.exit(0 if holds else 1)

@@ -5,6 +5,7 @@
 //! made before the test still reaches it.
 
 mod protocol;
+mod read_ahead;
 mod saving;
 mod summary;
 mod test_run;
@@ -18,6 +19,7 @@ use rollbook_sources::launch::DUMMY_KEY;
 use serde_json::{Map, Value, json};
 
 use self::protocol::{PROTOCOL, Problem, Reply, Request, Start, Variables};
+use self::read_ahead::ReadAhead;
 use self::test_run::TestRun;
 use super::client::network::proxy_variables;
 use super::client::vendors::VENDORS;
@@ -38,7 +40,7 @@ pub(super) fn run(app: &mut App, _: &Arguments) -> Result<Status> {
         let listener = Listener::bind("127.0.0.1:0").await?;
         let offline = RefusingProxy::start_with(BTreeSet::new(), "the test's option to allow the network").await?;
         app.out.json(&greeting(&listener.origin(), &offline));
-        let mut state = State { switch: Switch::default(), offline, test: None, forwarding: None };
+        let mut state = State { switch: Switch::default(), offline, test: None, next: None, forwarding: None };
         app.out.flush();
         tokio::spawn(state.switch.run(listener));
         while let Some(line) = lines.recv().await {
@@ -74,6 +76,7 @@ struct State {
     /// The proxy for the child processes of replayed tests.
     offline: RefusingProxy,
     test: Option<TestRun>,
+    next: Option<ReadAhead>,
     /// The server for unmarked tests, with the variables that it was made for.
     forwarding: Option<(Variables, Server)>,
 }
@@ -119,7 +122,9 @@ impl State {
         self.switch.connect(None);
         self.test = None;
         self.offline.clear_refused();
-        let test = self.test.insert(TestRun::start(start)?);
+        let loaded = self.next.take().and_then(|next| next.server_for(&start));
+        self.next = start.next.clone().and_then(ReadAhead::start);
+        let test = self.test.insert(TestRun::start(start, loaded)?);
         self.switch.connect(Some(test.server.clone()));
         Ok(json!({ "live": test.is_live() }))
     }

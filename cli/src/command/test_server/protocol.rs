@@ -67,6 +67,8 @@ pub(super) struct Start {
     pub(super) ignore: Vec<String>,
     #[serde(default)]
     pub(super) redact: Vec<String>,
+    /// The recording that the test after this one is likely to replay.
+    pub(super) next: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]

@@ -30,10 +30,14 @@ struct Live {
 }
 
 impl TestRun {
-    pub(super) fn start(start: Start) -> Result<Self, Problem> {
+    /// `loaded` is the server that plays its recording, if that was read ahead.
+    pub(super) fn start(start: Start, loaded: Option<Server>) -> Result<Self, Problem> {
         let faults =
             start.faults.iter().map(|(request, fault)| Ok((request.get(), fault.parse().map_err(Failure::new)?)));
         let faults = faults.collect::<Result<BTreeMap<_, _>>>()?;
+        if let Some(server) = loaded {
+            return Ok(Self { server: server.with_faults(faults), start, live: None });
+        }
         let mut matching = Matching::default();
         for pattern in &start.ignore {
             let with_pattern = matching.normalisers.with_pattern("ignore", pattern);
