@@ -124,6 +124,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         out.note(if narrowed { "Nothing matches." } else { "Nothing has happened yet." });
     }
     print_footer(out, &trace);
+    if trace.records().iter().any(|record| record.place.is_some()) {
+        out.note("The first column has the lines of the file. To see a row in full, add --at line:N.");
+    }
     for (number, file) in (1..).zip(trace.files()).skip(1) {
         if trace.records().iter().any(|record| record.place.is_some_and(|place| place.file + 1 == number)) {
             out.note(format!("{number}:N is line N of {}", file.display()));

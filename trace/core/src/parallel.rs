@@ -77,6 +77,7 @@ pub fn in_order<I: Sync, T: Send, E>(
     let weights = items.iter().map(|item| bytes(item).min(BUDGET_BYTES)).collect();
     let queue = &Queue { weights, progress: Mutex::default(), changed: Condvar::new() };
     let work = &work;
+    let caller = &std::thread::current();
     let (sender, finished) = mpsc::channel();
     std::thread::scope(|scope| {
         let _stop = StopOnDrop(queue);
@@ -86,12 +87,14 @@ pub fn in_order<I: Sync, T: Send, E>(
                     let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| work(&items[at])))));
                     queue.update(|progress| progress.held_bytes -= queue.weights[at]);
                 }
+                // There is little left to gather.
+                caller.unpark();
             });
         }
         let mut early = BTreeMap::new();
         let mut next = 0;
         while let Ok(first) = finished.recv() {
-            std::thread::sleep(GATHERING);
+            std::thread::park_timeout(GATHERING);
             early.extend([first].into_iter().chain(finished.try_iter()));
             while let Some(result) = early.remove(&next) {
                 take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
