@@ -65,7 +65,7 @@ pub struct NewSession {
 }
 
 impl NewSession {
-    /// Writes its files, which only the user can read. None has a name until it is whole, and the root's gets its name
+    /// Writes its files, which only the user can read. None has its own name until it is whole, and the root's gets its name
     /// last, so no agent finds half a session.
     ///
     /// # Errors
@@ -75,6 +75,7 @@ impl NewSession {
             let drafts = batch.iter().map(|(file, path)| draft_of(file, path)).collect::<Result<Vec<_>>>()?;
             for (draft, (_, path)) in drafts.into_iter().zip(batch).rev() {
                 draft.publish(false).doing("write", path)?;
+                files::sync_name(path)?;
             }
         }
         Ok(())

@@ -77,9 +77,13 @@ fn is_socket(path: &std::path::Path) -> bool {
     path.metadata().is_ok_and(|found| rollbook_core::os::is_socket(found.file_type()))
 }
 
-/// Whether a command under `confinement` can be kept from writing to its [frozen](Confinement::frozen) folder.
-pub(crate) fn can_freeze(confinement: &Confinement) -> bool {
-    confinement.writable.is_empty() || has_landlock()
+/// Whether `folder` can be [frozen](Confinement::frozen) for a command under `confinement`, and nothing else with it.
+///
+/// A root above the folder would be frozen too, and a command that only reads may still need a temporary file there.
+/// All of `/dev` stays writable.
+pub(crate) fn can_freeze(confinement: &Confinement, folder: &std::path::Path) -> bool {
+    let is_below_a_root = confinement.writable.iter().any(|root| folder.starts_with(root) && folder != root);
+    confinement.writable.is_empty() || (has_landlock() && !is_below_a_root && !folder.starts_with("/dev"))
 }
 
 pub(crate) fn has_landlock() -> bool {

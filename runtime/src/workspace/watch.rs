@@ -72,6 +72,8 @@ pub(crate) struct Watcher {
     root: PathBuf,
     snapshotter: Arc<Mutex<Snapshotter>>,
     pending: Option<BackgroundScan<TimedScan>>,
+    /// Whether a call has started while the pending scan was under way. Its files must then be logged, however late.
+    has_gone_ahead: bool,
     /// When the last scan began. `None` if there is reason to scan again.
     scanned_at: Option<Instant>,
     /// Whether this process has begun its first scan.
@@ -136,6 +138,7 @@ impl Watcher {
             })),
             root,
             pending: None,
+            has_gone_ahead: false,
             scanned_at: None,
             has_begun: false,
             cost: Duration::ZERO,
@@ -218,7 +221,7 @@ impl Watcher {
         let ended = !is_busy && any(|event| matches!(event, Event::TurnEnded { .. }));
         if ended {
             let interrupted = any(|event| matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. }));
-            self.await_pending(if interrupted { INTERRUPT_WAIT } else { Duration::MAX })?;
+            self.await_pending(if interrupted && !self.has_gone_ahead { INTERRUPT_WAIT } else { Duration::MAX })?;
         } else {
             self.await_pending_for(effects)?;
         }
@@ -261,7 +264,9 @@ impl Watcher {
         if effects.iter().all(|effect| matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
             return if pending.is_large(Duration::ZERO) { self.await_pending(Duration::ZERO) } else { Ok(()) };
         }
-        let may_go_ahead = effects.iter().all(cannot_change_files) && pending.is_large(Duration::MAX);
+        let may_go_ahead =
+            effects.iter().all(|effect| cannot_change_files(effect, &self.root)) && pending.is_large(Duration::MAX);
+        self.has_gone_ahead |= may_go_ahead;
         self.await_pending(if may_go_ahead { Duration::ZERO } else { Duration::MAX })
     }
 
@@ -269,6 +274,7 @@ impl Watcher {
         let Some(pending) = &self.pending else { return Ok(()) };
         if let Some((found, began)) = pending.result(timeout)? {
             self.pending = None;
+            self.has_gone_ahead = false;
             self.scanned_at = Some(began);
             self.taken.extend(found?);
         }
@@ -305,12 +311,12 @@ impl Watcher {
     }
 }
 
-/// Whether `effect` is sure to leave the working folder as it is, once [`Watcher::guard`] has frozen that for it.
-fn cannot_change_files(effect: &Effect) -> bool {
+/// Whether `effect` is sure to leave the working `folder` as it is, once [`Watcher::guard`] has frozen that for it.
+fn cannot_change_files(effect: &Effect, folder: &Path) -> bool {
     match effect {
         // A command's text is not proof enough: its name may stand for another program.
         Effect::Run { job, .. } if matches!(job.action, Action::Exec(_)) => {
-            writer(job).is_none() && job.confinement.as_ref().is_some_and(can_freeze)
+            writer(job).is_none() && job.confinement.as_ref().is_some_and(|confinement| can_freeze(confinement, folder))
         }
         Effect::Run { job, .. } => writer(job).is_none(),
         Effect::Hook { .. } => false,

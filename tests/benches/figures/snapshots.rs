@@ -105,6 +105,10 @@ fn plant(tree: &Path, files: usize) {
 fn session(folder: &Path, sandbox: &str, snapshots: bool) -> Trace {
     let mut command = command_in(folder, ROLLBOOK);
     command.args(["run", "--script", "script", "-C", "tree", "--sandbox", sandbox]);
+    // A real project is not inside the temporary folder.
+    for setting in ["exclude_slash_tmp", "exclude_tmpdir_env_var"] {
+        command.args(["-c", &format!("sandbox_workspace_write.{setting}=true")]);
+    }
     timed(command.args(["-c", &format!("snapshots.enabled={snapshots}"), "Go."]), &[0]);
     Store::new(folder.join("home")).find("last").and_then(|source| source.read()).expect("the session")
 }

@@ -81,6 +81,8 @@ fn run(socket: &UnixStream, fork: Fork) -> io::Result<std::convert::Infallible> 
     let null = File::open("/dev/null")?;
     // SAFETY: both are open, and this process never uses the control socket.
     unsafe { libc::dup2(null.as_raw_fd(), CONTROL) };
+    // A signal that stayed blocked while this process waits would end the next command.
+    keeper::reset_for_exec();
 
     let (launch, descriptors) = message::receive::<Launch>(socket)?;
     let mut descriptors = descriptors.into_iter();

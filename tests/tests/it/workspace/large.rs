@@ -40,7 +40,9 @@ fn reading_goes_on_during_a_large_snapshot_and_nothing_changes_a_file_before_it(
     let before = listing(&place.project());
     let lock = hold_up_snapshots(&place);
     let script = steps(&["run cat notes", "run tac notes", "run echo new >notes"]);
-    let mut command = place.scripted(&script, &["--sandbox", "workspace-write", "Go."]);
+    let only_the_project = ["exclude_slash_tmp", "exclude_tmpdir_env_var"];
+    let [tmp, tmpdir] = only_the_project.map(|setting| format!("sandbox_workspace_write.{setting}=true"));
+    let mut command = place.scripted(&script, &["--sandbox", "workspace-write", "-c", &tmp, "-c", &tmpdir, "Go."]);
     let agent = command.env("PATH", format!("{}/bin:/usr/bin:/bin", place.root().display())).spawn().unwrap();
 
     wait_for_log(&place, "the third call is asked for", |trace| trace.session().calls.len() == 3);

@@ -70,7 +70,10 @@ fn permissions(file: &Metadata, mode: u32) -> std::fs::Permissions {
 }
 
 pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
-    File::options().access_mode(FILE_WRITE_ATTRIBUTES).open(path)?.set_modified(time)
+    // Without that flag, a folder cannot be opened.
+    let file =
+        File::options().access_mode(FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?;
+    file.set_modified(time)
 }
 
 pub fn lock(file: &File, kind: Lock) -> io::Result<()> {
