@@ -40,16 +40,16 @@ pub(crate) fn run() -> ExitCode {
     };
     let public = corpus.join("public");
     let holds = [
-        beside_ccusage("of the corpus", &corpus_sessions(&public), &ccusage),
-        beside_ccusage("with request records", &sessions_with_requests(), &ccusage),
+        beside_ccusage("of the corpus", &corpus_sessions(&public), &ccusage, 0.9),
+        beside_ccusage("with request records", &sessions_with_requests(), &ccusage, 3.0),
         repeated(&public.join("codex")),
         dense(),
     ];
     if holds.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-/// Compares `stats` and `check` with ccusage on many ordinary sessions.
-fn beside_ccusage(kind: &str, originals: &[Original], ccusage: &Path) -> bool {
+/// Compares `stats` and `check` with ccusage on many ordinary sessions. `check` may take `check_ratio` times as long.
+fn beside_ccusage(kind: &str, originals: &[Original], ccusage: &Path, check_ratio: f64) -> bool {
     let home = tempfile::tempdir().expect("a folder");
     let home = home.path();
     let files = fill(home, originals, MIXED_BYTES);
@@ -82,7 +82,7 @@ fn beside_ccusage(kind: &str, originals: &[Original], ccusage: &Path) -> bool {
     let holds = [
         verdict("both count the same tokens", counted == expected),
         verdict("stats takes no longer than ccusage", stats.wall <= theirs.wall),
-        verdict("check takes at most three times as long", check.wall <= 3.0 * theirs.wall),
+        verdict(&format!("check takes at most {check_ratio} times as long"), check.wall <= check_ratio * theirs.wall),
         verdict(&format!("both stay under {MAX_MIXED_MB} MB"), stats.peak.max(check.peak) < MAX_MIXED_MB),
     ];
     !holds.contains(&false)
@@ -107,12 +107,15 @@ pub(crate) fn corpus_sessions(public: &Path) -> Vec<Original> {
 /// out, so text of about their length is put back.
 fn sessions_with_requests() -> Vec<Original> {
     let cut = Regex::new(r"\[cut [0-9a-f]{6}\]").expect("a pattern");
+    // The scripted provider did not divide its cache writes by lifetime, and ccusage counts only the parts.
+    let no_parts = Regex::new(r#""cache_creation":\{[^}]*\}"#).expect("a pattern");
     let prose = r#"- Use this tool when the \"task\" needs it, and read each file before you change it.\n"#.repeat(38);
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/agents/claude-code");
     let paths = ["tools", "two-turns", "parallel"].into_iter().flat_map(|name| sessions_in(&fixtures.join(name)));
     let original = |path: PathBuf| {
         let name = format!("project/{}", path.file_name().expect("a name").display());
         let content = cut.replace_all(&fs::read(path).expect("a fixture"), prose.as_bytes()).into_owned();
+        let content = no_parts.replace_all(&content, br#""cache_creation":null"#).into_owned();
         (FOLDERS[0].1, Template::of(name.into()), Template::of(content))
     };
     paths.map(original).collect()
