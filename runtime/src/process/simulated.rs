@@ -1,4 +1,4 @@
-//! The real table of processes, its sandboxes and Rollbook's end of their helpers, run against [`StandIns`].
+//! The real table of processes, its sandboxes and Rollbook's end of their helpers, run against stand-ins.
 //!
 //! Each method returns only once all that it caused has been noticed, so the same calls give the same results.
 
