@@ -1,7 +1,7 @@
 //! The long arrays that this thread has checked lately.
 //!
 //! Agents write their prompt and their tools into every session, and often several times. That can be most of a file, and
-//! comparing it is ten times as quick as checking it again.
+//! comparing it is far quicker than checking it again.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
